@@ -26,7 +26,9 @@ class World(NamedTuple):
 
     def line(self, queues: tuple[str, ...]) -> list[int]:
         """What can be claimed from these queues, in the order in which it became claimable."""
-        waiting = [(s.ready_at, id) for id, s in self.items() if s.terms.queue in queues and rules.claimable(s, self.now)]
+        waiting = [
+            (s.ready_at, id) for id, s in self.items() if s.terms.queue in queues and rules.claimable(s, self.now)
+        ]
         return [id for _, id in sorted(waiting)]
 
     def held_by(self, worker: str) -> list[Schedule]:

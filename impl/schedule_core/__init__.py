@@ -1,0 +1,42 @@
+"""A durable scheduler that lives inside your process, on SQLite or PostgreSQL."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import ErrorCode, InputError, ScheduleError
+from .previews import preview
+from .records import Action, Event, JobSpec, Rule, ScheduleRecord, Stats, Status
+from .registry import ScheduleRegistry
+
+__all__ = [
+    "Action",
+    "AsyncScheduleRegistry",
+    "ErrorCode",
+    "Event",
+    "InputError",
+    "JobSpec",
+    "Rule",
+    "ScheduleError",
+    "ScheduleRecord",
+    "ScheduleRegistry",
+    "Stats",
+    "Status",
+    "Violation",
+    "copy",
+    "preview",
+    "verify",
+]
+
+# Loaded on first use, so that a program pays for asyncio or the spec only if it wants them.
+_LAZY = {"AsyncScheduleRegistry": "aio", "Violation": "audit", "verify": "audit", "copy": "store.copying"}
+
+if TYPE_CHECKING:
+    from .aio import AsyncScheduleRegistry
+    from .audit import Violation, verify
+    from .store.copying import copy
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

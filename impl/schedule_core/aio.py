@@ -1,0 +1,196 @@
+"""The asyncio front. It holds no rules: each call is the sync registry's, made on another thread."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial, wraps
+from inspect import isawaitable
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from . import tasks
+from .databases import Location
+from .errors import InputError, ScheduleError
+from .executors import Caller, Executor, Failure, working_for
+from .forking import ForkAware, watch
+from .records import Event, ScheduleRecord
+from .registry import ScheduleRegistry
+from .slots import Slots
+from .store import logger
+from .times import Duration, duration
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _OnLoop(ScheduleRegistry):
+    """A sync registry whose async executor runs on a loop."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, db: Location, **options: Any) -> None:
+        self._loop = loop
+        super().__init__(db, **options)
+
+    def _make_caller(self, executor: Executor) -> Caller:
+        return Caller(executor, self._wait_for)
+
+    def _make_slots(self, ring: Callable[[], None]) -> Slots:
+        if self._caller is not None and self._caller.all_async:
+            return tasks.TaskSlots(self._caller, self._concurrency, ring, self._loop)
+        return super()._make_slots(ring)
+
+    def _wait_for(self, awaitable: Awaitable[object], record: ScheduleRecord) -> Failure:
+        if self._driver is not None:
+            self._driver.slots.deadlines.pop(record, None)  # this run will be cancelled, not merely reported
+        return asyncio.run_coroutine_threadsafe(tasks.attempt(lambda _: awaitable, record), self._loop).result()
+
+
+def _awaited(
+    method: Callable[Concatenate[ScheduleRegistry, P], T],
+) -> Callable[Concatenate["AsyncScheduleRegistry", P], Coroutine[Any, Any, T]]:
+    @wraps(method)
+    async def call(self: "AsyncScheduleRegistry", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._elsewhere(partial(method, await self._open(), *args, **kwargs))
+
+    return call
+
+
+class AsyncScheduleRegistry(ForkAware):
+    """`ScheduleRegistry` for asyncio: the same calls, awaited, under `async with`.
+
+    An `async def` executor or hook runs on the loop that opened the registry; a plain executor runs on threads.
+    """
+
+    def __init__(
+        self,
+        db: Location,
+        *,
+        executor: Executor | None = None,
+        now: Callable[[], float] | None = None,
+        autostart: bool = True,
+        lease: Duration = 60,
+        poll: Duration = 1,
+        concurrency: int = 8,
+        min_interval: Duration = 300,
+        queues: Iterable[str] = ("default",),
+        retention: Duration | None = None,
+        on_event: Callable[[Event], object] | None = None,
+        create: bool = True,
+    ) -> None:
+        if on_event is not None and not callable(on_event):
+            raise InputError("invalid_rule", "on_event must be a function")
+        self._make = partial(
+            _OnLoop,
+            db=db,
+            executor=executor,
+            now=now,
+            autostart=False,
+            lease=lease,
+            poll=poll,
+            concurrency=concurrency,
+            min_interval=min_interval,
+            queues=queues,
+            retention=retention,
+            on_event=on_event and self._pass_to_loop,
+            create=create,
+        )
+        self._autostart, self._on_event = autostart, on_event
+        self._disposed = False
+        self._reset()
+        watch(self)
+
+    create = _awaited(ScheduleRegistry.create)
+    create_many = _awaited(ScheduleRegistry.create_many)
+    get = _awaited(ScheduleRegistry.get)
+    list = _awaited(ScheduleRegistry.list)
+    update = _awaited(ScheduleRegistry.update)
+    delete = _awaited(ScheduleRegistry.delete)
+    pause = _awaited(ScheduleRegistry.pause)
+    resume = _awaited(ScheduleRegistry.resume)
+    run_now = _awaited(ScheduleRegistry.run_now)
+    preview = _awaited(ScheduleRegistry.preview)
+    events = _awaited(ScheduleRegistry.events)
+    stats = _awaited(ScheduleRegistry.stats)
+    prune = _awaited(ScheduleRegistry.prune)
+    start = _awaited(ScheduleRegistry.start)
+    sweep = _awaited(ScheduleRegistry.sweep)
+    claim = _awaited(ScheduleRegistry.claim)
+    next_due = _awaited(ScheduleRegistry.next_due)
+    renew = _awaited(ScheduleRegistry.renew)
+    complete = _awaited(ScheduleRegistry.complete)
+    retry = _awaited(ScheduleRegistry.retry)
+
+    async def run_forever(self, drain: Duration = 10) -> None:
+        """Wait until SIGINT, SIGTERM or `dispose`. A signal disposes, giving running work `drain` to end."""
+        duration(drain, "drain", least=0)
+        loop, handlers = asyncio.get_running_loop(), {}
+        try:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    handlers[number] = signal.signal(number, lambda *_: loop.call_soon_threadsafe(self._stop.set))
+            await self.start()
+            await self._stop.wait()
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+        await self.dispose(drain)
+
+    async def dispose(self, timeout: Duration = 10) -> None:
+        """Stop claiming, wait up to `timeout` for running work, cancel the coroutines that remain, and close."""
+        self._disposed = True
+        async with self._opening:
+            registry = self._registry
+        if registry is not None:
+            await self._elsewhere(partial(registry.dispose, timeout))
+            if self._hooks and working_for.get() is None and asyncio.current_task() not in self._hooks:
+                await asyncio.wait(self._hooks, timeout=duration(timeout, "timeout", least=0) / 1000)
+        self._stop.set()
+
+    async def __aenter__(self) -> Self:
+        await self._open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.dispose()
+
+    def _reset(self) -> None:
+        self._registry: _OnLoop | None = None
+        self._opening, self._stop = asyncio.Lock(), asyncio.Event()
+        self._hooks: set[asyncio.Task[None]] = set()
+        # Threads of its own, so that a locked store cannot use up the loop's default pool.
+        self._threads = ThreadPoolExecutor(32, "schedule-call")
+
+    def in_child(self) -> None:
+        self._autostart &= self._registry is None  # a child dispatches only if it opens it, or asks to
+        self._reset()
+
+    async def _open(self) -> ScheduleRegistry:
+        if self._registry is None:
+            async with self._opening:
+                if self._registry is None:
+                    if self._disposed:
+                        raise ScheduleError("store_error", "this registry has been disposed: open a new one")
+                    self._loop = asyncio.get_running_loop()
+                    self._registry = await self._elsewhere(partial(self._make, self._loop))
+                    if self._autostart:
+                        await self._elsewhere(self._registry.start)
+        return self._registry
+
+    def _elsewhere(self, call: Callable[[], T]) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, copy_context().run, call)
+
+    def _pass_to_loop(self, event: Event) -> None:
+        def begin() -> None:
+            task = self._loop.create_task(self._hear(event))
+            self._hooks.add(task)
+            task.add_done_callback(self._hooks.discard)
+
+        self._loop.call_soon_threadsafe(begin)
+
+    async def _hear(self, event: Event) -> None:
+        try:
+            if self._on_event is not None and isawaitable(result := self._on_event(event)):
+                await result
+        except (Exception, SystemExit):
+            logger.exception("on_event failed for entry %d", event.seq)

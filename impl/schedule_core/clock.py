@@ -1,0 +1,41 @@
+"""The only module that reads a clock."""
+
+import time
+from collections.abc import Callable
+from time import monotonic, sleep
+
+from .errors import InputError, shown
+from .times import FIRST, LAST
+
+__all__ = ["Clock", "monotonic", "sleep"]
+
+
+class Clock:
+    """The wall clock: the caller's `now` if there is one, else the database server's, else this machine's."""
+
+    def __init__(self, now: Callable[[], float] | None) -> None:
+        if now is not None and not callable(now):
+            raise InputError("invalid_rule", f"now must be a function that returns POSIX seconds, not {shown(now)}")
+        self._now = now
+        self._server: tuple[float, float] | None = None  # its last reading, and monotonic() at the time
+
+    def read(self, server: float | None = None) -> int:
+        """Milliseconds, rounded so that nothing is ever early. `server` is the server's reading, if any."""
+        if server is None or self._now is not None:
+            seconds = self.seconds()
+        else:
+            seconds, self._server = server, (server, monotonic())
+        if not FIRST / 1000 <= seconds < (LAST + 1) / 1000:
+            raise InputError("time_out_of_range", f"the clock reads {shown(seconds)}, outside the years 1 to 9999")
+        # Round to the microsecond first: 1.001 is stored as 1.000999..., and must not read as 1000 ms.
+        whole, fraction = divmod(seconds, 1)
+        return int(whole) * 1000 + round(fraction * 1e6) // 1000
+
+    def seconds(self) -> float:
+        """The time for setting timers. Where a server decides, it is an estimate from its last reading."""
+        if self._now is not None:
+            return self._now()
+        if self._server is None:
+            return time.time()
+        reading, taken = self._server
+        return reading + monotonic() - taken

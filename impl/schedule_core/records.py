@@ -1,0 +1,222 @@
+"""What the library hands to its callers. All of it is immutable, and every time is an aware UTC datetime."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any, Generic, NamedTuple, NoReturn, Self, TypeVar, overload
+
+from .times import MS, to_datetime
+from .timing import SELECTORS
+
+T = TypeVar("T")
+
+
+class Status(StrEnum):
+    SCHEDULED = "scheduled"
+    OVERDUE = "overdue"
+    PAUSED = "paused"
+    DISPATCHED = "dispatched"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+
+
+class Rule(StrEnum):
+    AFTER = "after"
+    AT = "at"
+    EVERY = "every"
+    CRON = "cron"
+
+
+class Action(StrEnum):
+    JOB = "job"
+    REMIND = "remind"
+
+
+@dataclass(frozen=True, slots=True)
+class JobSpec:
+    """Data for the executor. The library itself runs nothing."""
+
+    kind: str
+    command: str
+    label: str | None = None
+    cwd: str | os.PathLike[str] | None = None
+
+
+class Event(NamedTuple):
+    """One log entry. `token` and the three times after it are the schedule's, just after the change."""
+
+    seq: int
+    schedule_id: str
+    kind: str
+    at: datetime
+    worker: str | None
+    token: int
+    occurrence_at: datetime | None
+    scheduled_at: datetime
+    next_at: datetime | None
+    details: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """The health of a whole store, in every queue."""
+
+    counts: Mapping[Status, int]
+    oldest_overdue: timedelta | None  # since it fell due, whether or not it is running
+    oldest_unclaimed: timedelta | None  # since it became claimable, with no worker on it
+    leases: Mapping[str, int]  # how many each worker holds
+
+
+# A record is read from the database as one JSON array of these columns.
+COLUMNS = (
+    *("id", "token", "status", "scheduled_at", "occurrence_at", "attempt", "claimed_by", "lease_until"),
+    *("created_at", "dispatched_at", "dispatch_count", "last_error"),
+    *("prompt", "job", "payload", "created_by", "key", "queue", "limits", "rule"),
+)
+_INDEX = {column: index for index, column in enumerate(COLUMNS)}
+_DAMAGE = (ValueError, TypeError, AttributeError, RecursionError)
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _span(ms: int) -> timedelta:
+    return ms * MS
+
+
+def _job(stored: str) -> JobSpec:
+    return JobSpec(**json.loads(stored))
+
+
+def _rule(stored: str) -> Rule:
+    (name,) = json.loads(stored).keys() & SELECTORS
+    return Rule(name)
+
+
+class _Field(Generic[T]):
+    """A column, or a key of a JSON column, converted when it is read. What is damaged reads as None."""
+
+    def __init__(self, convert: Callable[[Any], Any] = _same, inside: str | None = None) -> None:
+        self._convert, self._inside = convert, inside
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name, self._index = name, _INDEX[self._inside or name]
+
+    @overload
+    def __get__(self, record: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, record: "ScheduleRecord", owner: type | None = None) -> T: ...
+    def __get__(self, record: "ScheduleRecord | None", owner: type | None = None) -> Any:
+        if record is None:
+            return self
+        try:
+            return self.read(record)
+        except _DAMAGE:
+            return None
+
+    def __set__(self, record: "ScheduleRecord", value: NoReturn) -> NoReturn:
+        raise AttributeError("a ScheduleRecord is immutable: use the registry's update()")
+
+    def read(self, record: "ScheduleRecord") -> Any:
+        value = record._column(self._index)
+        if value is not None and self._inside:
+            value = json.loads(value).get(self._name)
+        return None if value is None else self._convert(value)
+
+
+class ScheduleRecord:
+    """A schedule as it stood when it was read. `(id, occurrence_at)` names one occurrence.
+
+    Fields are decoded on first use, since most executors look at few of them.
+    """
+
+    __slots__ = ("_line", "_number", "_plain", "_read_at", "_token", "_values")
+
+    def __init__(self, line: str, read_at: int, number: int = 0, token: int = 0, plain: bool = False) -> None:
+        self._line, self._read_at = line, read_at
+        self._values: list[Any] | None = None
+        # A claim's own record knows these without decoding. A plain one is a one-shot reminder or job
+        # with no limits, which can be completed without another look at its row.
+        self._number, self._token, self._plain = number, token, plain
+
+    prompt = _Field[str]()
+    rule = _Field[Rule](_rule)
+    job = _Field[JobSpec | None](_job)
+    payload = _Field[Any](json.loads)
+    key = _Field[str | None]()
+    queue = _Field[str]()
+    scheduled_at = _Field[datetime](to_datetime)
+    occurrence_at = _Field[datetime | None](to_datetime)
+    every = _Field[timedelta | None](_span, "rule")
+    cron = _Field[str | None](inside="rule")
+    time_zone = _Field[str | None](inside="rule")
+    start = _Field[datetime | None](to_datetime, "rule")
+    until = _Field[datetime | None](to_datetime, "rule")
+    max_attempts = _Field[int | None](inside="limits")
+    timeout = _Field[timedelta | None](_span, "limits")
+    max_lateness = _Field[timedelta | None](_span, "limits")
+    attempt = _Field[int]()
+    token = _Field[int]()
+    claimed_by = _Field[str | None]()
+    lease_until = _Field[datetime | None](to_datetime)
+    created_by = _Field[str | None]()
+    created_at = _Field[datetime](to_datetime)
+    dispatched_at = _Field[datetime | None](to_datetime)
+    dispatch_count = _Field[int]()
+
+    @property
+    def id(self) -> str:
+        return f"sch-{self._number or self._column(0)}"
+
+    @property
+    def status(self) -> Status:
+        stored = Status(self._column(_INDEX["status"]))
+        due = stored is Status.SCHEDULED and self._column(_INDEX["scheduled_at"]) <= self._read_at
+        return Status.OVERDUE if due else stored
+
+    @property
+    def action(self) -> Action:
+        return Action.REMIND if self._column(_INDEX["job"]) is None else Action.JOB
+
+    @property
+    def last_error(self) -> str | None:
+        """Why the last attempt failed, or else which stored field is damaged."""
+        error: str | None = self._column(_INDEX["last_error"])
+        for name in () if error else ("payload", "job", "rule", "max_attempts"):
+            try:
+                vars(ScheduleRecord)[name].read(self)
+            except _DAMAGE as damage:
+                return f"the stored {name} is damaged: {damage}"
+        return error
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, by name."""
+        return {name: getattr(self, name) for name in _FIELDS}
+
+    def _column(self, index: int) -> Any:
+        if self._values is None:
+            self._values = json.loads(self._line)
+        return self._values[index]
+
+    def __eq__(self, other: object) -> bool:
+        return self.to_dict() == other.to_dict() if isinstance(other, ScheduleRecord) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.token))
+
+    def __repr__(self) -> str:
+        due = self.scheduled_at.isoformat()
+        return f"<ScheduleRecord {self.id} {self.prompt[:60]!r} {self.rule} {self.status} {due}>"
+
+
+_FIELDS = (
+    "id",
+    "status",
+    "action",
+    *(k for k, v in vars(ScheduleRecord).items() if isinstance(v, _Field)),
+    "last_error",
+)

@@ -1,0 +1,60 @@
+"""For testing programs that use schedule-core, without waiting for real time."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from .registry import ScheduleRegistry
+from .times import Duration, Moment, duration, instant, to_datetime
+
+if TYPE_CHECKING:
+    from .aio import AsyncScheduleRegistry
+
+
+class ManualClock:
+    """A wall clock that moves only when told to. Pass it as `now=`, usually with `autostart=False`."""
+
+    def __init__(self, start: Moment | float = "2030-01-01T00:00:00Z") -> None:
+        self.set(start)
+
+    def __call__(self) -> float:
+        return self._ms / 1000
+
+    @property
+    def now(self) -> datetime:
+        return to_datetime(self._ms)
+
+    def set(self, time: Moment | float) -> None:
+        """Jump, in either direction, to an aware datetime, an RFC 3339 string or POSIX seconds."""
+        if isinstance(time, datetime | str):
+            self._ms = instant(time, "time", None)
+        else:
+            self._ms = duration(time, "time", least=None)
+
+    def advance(self, by: Duration) -> None:
+        """Jump ahead, as if the machine had slept."""
+        self._ms += duration(by, "by", least=None)
+
+    def rewind(self, by: Duration) -> None:
+        self._ms -= duration(by, "by", least=None)
+
+    def run(self, registry: ScheduleRegistry, span: Duration) -> int:
+        """Live through `span`, sweeping at each due time on the way. Returns how many were dispatched."""
+        end, dispatched = self._ms + duration(span, "span", least=0), registry.sweep()
+        while self._step(registry.next_due(), end):
+            dispatched += registry.sweep()
+        return dispatched
+
+    async def run_async(self, registry: "AsyncScheduleRegistry", span: Duration) -> int:
+        """`run`, for the asyncio front."""
+        end, dispatched = self._ms + duration(span, "span", least=0), await registry.sweep()
+        while self._step(await registry.next_due(), end):
+            dispatched += await registry.sweep()
+        return dispatched
+
+    def _step(self, due: datetime | None, end: int) -> bool:
+        if self._ms >= end:
+            return False
+        target = end if due is None else instant(due, "due", None)
+        # What a sweep has left due is waiting for something else, so go on at the driver's pace.
+        self._ms = min(end, target if target > self._ms else self._ms + 1000)
+        return True

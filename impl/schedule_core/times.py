@@ -1,0 +1,138 @@
+"""Durations and times as users give them, to and from integer milliseconds. Due times round up."""
+
+import math
+import re
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from numbers import Real
+
+from .errors import InputError, shown
+from .zones import offsets
+
+Duration = float | timedelta
+Moment = datetime | str
+
+FIRST = -62_135_596_800_000  # 0001-01-01T00:00:00.000Z
+LAST = 253_402_300_799_999  # 9999-12-31T23:59:59.999Z
+MS = timedelta(milliseconds=1)
+EPOCH = datetime(1970, 1, 1)
+_UTC_EPOCH = EPOCH.replace(tzinfo=UTC)
+
+# datetime.fromisoformat is no validator: it reads +05:99 as +06:39, and takes week dates.
+_TIME = re.compile(
+    r"(\d{4})-(\d\d)-(\d\d)[Tt ](\d\d):(\d\d)"
+    r"(?::(\d\d)(?:\.(\d+))?(?:([Zz])|([+-])([01]\d|2[0-3]):([0-5]\d))?)?",
+    re.ASCII,
+)
+
+
+def to_datetime(ms: int) -> datetime:
+    """A lease or a retry delay may end after the year 9999; that reads as its last millisecond."""
+    return _UTC_EPOCH + MS * min(ms, LAST)
+
+
+def to_text(ms: int) -> str:
+    return to_datetime(ms).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def in_range(ms: int, name: str) -> int:
+    if not FIRST <= ms <= LAST:
+        raise InputError("time_out_of_range", f"{name} must lie within the years 1 to 9999 (UTC)")
+    return ms
+
+
+def duration(value: object, name: str, *, least: int | None = 1) -> int:
+    """Seconds or a timedelta, as at least `least` milliseconds."""
+    if type(value) is int:
+        ms = value * 1000
+    elif isinstance(value, timedelta):
+        ms = -(-value // MS)
+    elif isinstance(value, float | Real) and not isinstance(value, bool) and math.isfinite(value):
+        # Round to the microsecond first, so that 0.1 + 0.2 is 300 ms and not 301.
+        seconds = max(-1e15, min(float(value), 1e15))
+        ms = -(-round(seconds * 1e6) // 1000) or int(math.copysign(seconds != 0, seconds))
+    else:
+        raise InputError(
+            "invalid_rule", f"{name} must be a finite number of seconds or a timedelta, not {shown(value)}"
+        )
+    if least is not None and ms < least:
+        limit = "more than zero" if least else "zero or more"
+        raise InputError("invalid_rule", f"{name} must be {limit}, not {shown(value)}")
+    if ms > LAST - FIRST:
+        raise InputError("time_out_of_range", f"{name} reaches past the year 9999")
+    return ms
+
+
+def instant(value: object, name: str, zone: tzinfo | None, *, must_agree: bool = False, up: bool = True) -> int:
+    """A datetime or an RFC 3339 string, in milliseconds. A local time is read in `zone`."""
+    finer = False  # there are digits beyond the microsecond
+    if isinstance(value, str):
+        value, finer = _parse(value, name)
+    if not isinstance(value, datetime):
+        raise InputError("invalid_rule", f"{name} must be a datetime or an RFC 3339 string, not {shown(value)}")
+    local, offset = value.replace(tzinfo=None), value.utcoffset()
+    if offset is None:
+        offset = _only_offset(local, name, zone)
+    else:
+        assert value.tzinfo is not None
+        if type(value.tzinfo) is not timezone and not hasattr(value.tzinfo, "localize"):  # pytz has no folds
+            _real_offsets(local, name, value.tzinfo)
+        if must_agree and zone is not None and offset not in (real := _real_offsets(local, name, zone)):
+            raise InputError(
+                "invalid_rule",
+                f"{name} has the offset {_offset_text(offset)}, but {zone} is at {_offset_text(real[0])} then: "
+                "drop the offset or the time_zone",
+            )
+    ms, rest = divmod(local - EPOCH - offset, MS)
+    return in_range(ms + (up and (bool(rest) or finer)), name)
+
+
+def _parse(text: str, name: str) -> tuple[datetime, bool]:
+    match = _TIME.fullmatch(text.strip())
+    if match is None:
+        raise InputError(
+            "invalid_rule",
+            f"{name} must look like 2027-03-01T09:00:00+01:00, or like 2027-03-01 09:00 with a time_zone, "
+            f"not {shown(text)}",
+        )
+    year, month, day, hour, minute, second = (int(part or 0) for part in match.groups()[:6])
+    fraction, zulu, sign, hours, minutes = (part or "" for part in match.groups()[6:])
+    zone = UTC if zulu else None
+    if sign:
+        zone = timezone(timedelta(hours=int(sign + hours), minutes=int(sign + minutes)))
+    if year == 0:
+        in_range(FIRST - 1, name)
+    try:
+        parsed = datetime(year, month, day, hour, minute, second, int(fraction[:6].ljust(6, "0")), zone)
+    except ValueError as error:
+        raise InputError("invalid_rule", f"{name} {shown(text)} is not a real time: {error}") from None
+    return parsed, bool(fraction[6:].strip("0"))
+
+
+def _real_offsets(local: datetime, name: str, zone: tzinfo) -> tuple[timedelta, timedelta]:
+    before, after = offsets(local, zone)
+    if after > before:
+        raise InputError(
+            "invalid_rule",
+            f"{name} {local.isoformat()} does not exist in {zone}, whose clocks skip it: choose another time",
+        )
+    return before, after
+
+
+def _only_offset(local: datetime, name: str, zone: tzinfo | None) -> timedelta:
+    if zone is None:
+        raise InputError(
+            "invalid_time_zone", f"{name} {local.isoformat()} is a local time: add an offset or a time_zone"
+        )
+    first, second = _real_offsets(local, name, zone)
+    if first != second:
+        text = local.isoformat()
+        raise InputError(
+            "invalid_rule",
+            f"{name} {text} happens twice in {zone}: give {text}{_offset_text(first)} for the first, "
+            f"or {text}{_offset_text(second)} for the second",
+        )
+    return first
+
+
+def _offset_text(offset: timedelta) -> str:
+    return EPOCH.replace(tzinfo=timezone(offset)).isoformat()[19:]
