@@ -1,0 +1,126 @@
+"""Fixtures and options that tests/, diff/ and fuzz/ share."""
+
+import itertools
+import os
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from schedule_core import ScheduleRegistry
+from schedule_core.testing import ManualClock
+from tests.rigs import postgres
+
+NO_POSTGRES = "PostgreSQL is not installed, so its tests were left out."
+
+
+def pytest_addoption(parser):
+    parser.addoption("--deep", action="store_true", help="larger counts, and a fresh seed")
+    parser.addoption("--seed", type=int, help="the first seed of the fuzz runs")
+    parser.addoption("--no-skips", action="store_true", help="fail a test that lacks root or a system package")
+
+
+def pytest_configure(config):
+    deep = config.getoption("deep")
+    if config.option.seed is None:  # the environment hands it on to xdist's workers
+        config.option.seed = int(os.environ.setdefault("FIRST_SEED", str(random.randrange(10**9) if deep else 0)))
+    settings.register_profile(
+        "ours", deadline=None, database=None, derandomize=not deep, print_blob=True, suppress_health_check=HealthCheck
+    )
+    settings.load_profile("ours")
+    if config.getoption("no_skips") and not postgres.find_binaries():
+        raise pytest.UsageError(NO_POSTGRES)
+
+
+def pytest_collection_modifyitems(items):
+    if not postgres.find_binaries():
+        items[:] = [item for item in items if not item.get_closest_marker("postgres")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("no_skips"):
+        report.outcome, report.longrepr = "failed", f"required here, but skipped: {report.longrepr}"
+    return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    totals = Counter()
+    for report in terminalreporter.getreports("passed"):
+        for what, count in report.user_properties:
+            totals[what] += count
+    if totals:
+        terminalreporter.section("counts reached")
+    for what, count in sorted(totals.items()):
+        terminalreporter.line(f"{count:>12,}  {what}")
+    if not postgres.find_binaries():
+        terminalreporter.line(NO_POSTGRES)
+
+
+@pytest.fixture
+def reached(request):
+    """Call with a label and a count, which is printed at the end of the run."""
+    return lambda what, count: request.node.user_properties.append((what, count))
+
+
+@pytest.fixture
+def deep(request):
+    return request.config.getoption("deep")
+
+
+@pytest.fixture
+def seed(request):
+    return request.config.option.seed
+
+
+@pytest.fixture(scope="session")
+def server():
+    """A test that asks for this directly must be marked `postgres`."""
+    with postgres.Server() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
+def store(request):
+    return request.param
+
+
+@pytest.fixture
+def new_db(store, request, tmp_path):
+    """Makes empty stores. A test that uses it, or `db`, runs once on each kind."""
+    if store == "postgres":
+        return request.getfixturevalue("server").new_store
+    numbers = itertools.count()
+    return lambda: str(tmp_path / f"schedules-{next(numbers)}.db")
+
+
+@pytest.fixture
+def db(new_db):
+    return new_db()
+
+
+@pytest.fixture
+def path(tmp_path):
+    """An empty store, for what is particular to SQLite."""
+    return str(tmp_path / "schedules.db")
+
+
+@pytest.fixture
+def clock():
+    return ManualClock("2030-01-01T00:00:00Z")
+
+
+@pytest.fixture
+def registries():
+    """Opens registries with the given arguments, and disposes of them afterwards."""
+    opened = []
+
+    def open_registry(db, **options):
+        opened.append(ScheduleRegistry(db, **options))
+        return opened[-1]
+
+    yield open_registry
+    for registry in opened:
+        registry.dispose(0)

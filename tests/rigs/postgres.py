@@ -1,0 +1,68 @@
+"""A throwaway PostgreSQL server on loopback."""
+
+import glob
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+PASSWORD = "s3cret-pw"
+
+
+def find_binaries():
+    """The folder that holds initdb, or None. Debian keeps it off the PATH."""
+    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+    return found and Path(found).resolve().parent
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Server:
+    def __init__(self, *, fsync=False):
+        self.folder, self.port, self._fsync = Path(tempfile.mkdtemp(prefix="schedule-pg-")), free_port(), fsync
+        self._user = "nobody" if os.geteuid() == 0 else None  # initdb refuses root
+        self._schemas = itertools.count()
+        (self.folder / "password").write_text(PASSWORD)
+        if self._user:
+            shutil.chown(self.folder, self._user)
+            shutil.chown(self.folder / "password", self._user)
+        self._run("initdb", "-U", "tester", "--pwfile=password", "-A", "password", "-E", "UTF8", "--no-locale", "-N")
+        self.start()
+
+    def _run(self, program, *arguments, check=True):
+        command = [find_binaries() / program, "-D", self.folder / "data", *arguments]
+        subprocess.run(command, cwd=self.folder, user=self._user, check=check, stdout=subprocess.DEVNULL)
+
+    def start(self):
+        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync={'on' if self._fsync else 'off'}"
+        self._run("pg_ctl", "start", "-w", "-l", "log", "-o", options)
+
+    def crash(self):
+        """Stop with no checkpoint, so that the next start has to recover."""
+        self._run("pg_ctl", "stop", "-w", "-m", "immediate", check=False)
+
+    def url(self, database="postgres"):
+        return f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def new_store(self):
+        """The URL of an empty schema, which is far quicker to make than a database."""
+        import psycopg
+
+        schema = f"store_{next(self._schemas)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {schema}")
+        return f"{self.url()}?options=-csearch_path%3D{schema}"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.crash()
+        shutil.rmtree(self.folder)
