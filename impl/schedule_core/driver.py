@@ -12,8 +12,9 @@ from queue import Empty, SimpleQueue
 
 from .clock import monotonic
 from .errors import ScheduleError
-from .executors import Failure, describe, working_for
-from .pacing import FLUSH_TIME, Pace, Vigil
+from .executors import describe, working_for
+from .holdings import Holdings
+from .pacing import Pace, Vigil
 from .records import ScheduleRecord
 from .slots import Slots
 from .store import Store, claiming, logger, outcomes
@@ -41,18 +42,10 @@ class Driver:
         self._lock = threading.Lock()  # guards starting the thread, and its decision to end
         self._thread: threading.Thread | None = None
         self._stop_by = _NEVER
-
-        # Claims whose outcomes are not yet stored, by schedule number. Only a sweep adds to `_swept`.
-        self._claims: dict[int, ScheduleRecord] = {}
-        self._swept: dict[int, ScheduleRecord] = {}
-        # What the store has still to be told. A failed write leaves these for the next turn.
-        self._finished: list[tuple[ScheduleRecord, Failure]] = []
-        self._unstarted: list[ScheduleRecord] = []
-        self._overran: list[ScheduleRecord] = []
-
-        self._due = _NEVER  # by the wall clock, in ms; the other three are monotonic seconds
-        self._poll_at, self._renew_at, self._flush_at = 0.0, _NEVER, _NEVER
-        self._last_turn = 0.0
+        self._held = Holdings(worker.name, self.slots)
+        self._due = _NEVER  # by the wall clock, in ms; the other times are monotonic seconds
+        self._poll_at = self._renew_at = 0.0
+        self._renew_every = worker.lease / 1000 / 3
         self._takeovers = False  # some lease had run out at the last poll
         self._pace, self._vigil = Pace(), Vigil(poll)
 
@@ -74,7 +67,7 @@ class Driver:
 
     def busy(self) -> list[int]:
         """What the executor is running or is about to, which this registry must not claim again."""
-        return [*self._claims.copy(), *self._swept.copy()]
+        return self._held.numbers()
 
     def _notice(self, due: int | None, edited: Collection[int]) -> None:
         self.slots.changed.update(edited)
@@ -84,7 +77,7 @@ class Driver:
     def run_here(self, record: ScheduleRecord) -> bool:
         """Run a sweep's claim on the caller's thread, while the driver's keeps its lease. True if dispatched."""
         with self._lock:
-            self._swept[record._number] = record
+            self._held.swept[record._number] = record
             self._ensure_thread()
         mark, interrupt = working_for.set(self.slots), None
         try:
@@ -96,12 +89,12 @@ class Driver:
         if self.slots.closed:
             return False  # disposed meanwhile, or this is the child of a fork
         try:
-            accepted = self._store.write(self._record, [(record, failure)])
+            accepted = self._store.write(self._held.record, [(record, failure)])
         except BaseException:
             self.slots.finished.append((record, failure))  # the write is tried again, not the executor
             self._inbox.put(_NEVER)
             raise
-        del self._swept[record._number]
+        del self._held.swept[record._number]
         if self.stopping:
             self._inbox.put(_NEVER)
         if interrupt is not None:
@@ -123,7 +116,8 @@ class Driver:
 
     def _ensure_thread(self) -> None:
         if self._thread is None:
-            self._last_turn = monotonic()
+            self._vigil = Vigil(self._poll)  # the time since the last sweep is no upset
+            self._renew_at = monotonic() + self._renew_every
             self._thread = threading.Thread(target=self._run, name="schedule-driver", daemon=True)
             self._thread.start()
 
@@ -142,6 +136,7 @@ class Driver:
                     unexpected = not isinstance(error, ScheduleError)
                     logger.error("the driver cannot work, and will keep trying: %s", error, exc_info=unexpected)
                 troubles += 1
+                self._vigil.lapse()
                 waited = isinstance(error, ScheduleError) and error.code == "store_busy"
                 if not last_turn:
                     self._back_off(0 if waited else min(0.05 * 2 ** min(troubles, 10), self._poll, 2))
@@ -159,7 +154,7 @@ class Driver:
 
     def _retire(self) -> bool:
         with self._lock:
-            idle = not (self.claiming or self._claims or self._swept)
+            idle = not (self.claiming or self._held)
             if idle and not self.stopping:
                 self._thread = None  # the next sweep starts another
             return idle
@@ -175,70 +170,39 @@ class Driver:
         while (left := min(until, self._stop_by) - monotonic()) > 0:
             self._sleep(left)
 
-    def _free_slots(self) -> int:
-        """Negative while claims are waiting for a slot."""
-        ended = (
-            sum(record._number in self._claims for record, _ in self._finished) if self._swept else len(self._finished)
-        )
-        return self.slots.size - (len(self._claims) - ended - len(self._unstarted))
-
     def _wait(self) -> float:
         tick = monotonic()
-        until = min(self._renew_at, self._flush_at, self._stop_by, *self.slots.deadlines.copy().values())
-        # A sweep may add work at any moment, and a clock step must be noticed, without anybody ringing.
-        wait = min(until - tick, self._poll, self._worker.lease / 3000, _LONGEST_WAIT)
+        # A clock step must be noticed without anybody ringing, so no wait is longer than a poll.
+        wait = min(min(self._renew_at, self._stop_by, self._held.collect_at()) - tick, self._poll, _LONGEST_WAIT)
         if self.claiming:
             wait = min(wait, self._poll_at - tick)
-            if self._due != _NEVER and self._free_slots() > 0:
+            if self._due != _NEVER and self._held.free_slots() > 0:
                 wait = min(wait, self._due / 1000 - self._store.clock.seconds())
         return max(wait, 0)
 
     def _turn(self) -> None:
-        tick = monotonic()
-        self._collect(tick)
-        if self.claiming and tick >= self._poll_at:
-            self._look_around()
-        if self._swept and not self.claiming and self._vigil.observe(self._store.read(lambda tx: tx.now)):
-            self._renew_at = 0
-        news = bool(self._finished or self._unstarted or self._overran)
-        free = self._free_slots() if self.claiming else 0
+        held = self._held
+        self._pace.count(held.collect(stopping=self.stopping))
+        if self.claiming:
+            if monotonic() >= self._poll_at:
+                self._look_around()
+        elif held or not self.stopping:
+            self._observe(self._store.read(lambda tx: tx.now))
+        if monotonic() >= self._renew_at and not held:
+            self._renew_at = monotonic() + self._renew_every
+        free = held.free_slots() if self.claiming else 0
         # With a transaction to make anyway, look for work too: an outcome may have unblocked the line.
-        claim = free > 0 and (news or self._due <= self._store.clock.read())
-        if news or claim or tick >= self._renew_at:
+        claim = free > 0 and (held.has_news or self._due <= self._store.clock.read())
+        if held.has_news or claim or monotonic() >= self._renew_at:
             self._exchange(self._pace.next_batch(free) if claim else 0)
-        if not self._claims and not self._swept:
-            self._renew_at = _NEVER
-        elif self._renew_at == _NEVER:
-            # A sweep's claim may be as old as the last turn.
-            self._renew_at = (self._last_turn if self._swept else tick) + self._worker.lease / 3000
-        self._last_turn = tick
 
-    def _collect(self, tick: float) -> None:
-        """Gather what the slots have to report."""
-        slots = self.slots
-        ended = [slots.finished.popleft() for _ in range(len(slots.finished))]
-        self._finished += ended
-        self._pace.count(len(ended))
-        if self.stopping:
-            slots.take_back(0)
-        elif tick >= self._flush_at:
-            slots.take_back(max(0, self._free_slots() + slots.waiting.qsize()))
-            self._flush_at = tick + FLUSH_TIME
-        if slots.waiting.empty():
-            self._flush_at = _NEVER
-        self._unstarted += [slots.unstarted.popleft() for _ in range(len(slots.unstarted))]
-        for number in slots.changed.copy():
-            if number not in self._claims:
-                slots.changed.discard(number)
-        for record, deadline in slots.deadlines.copy().items():
-            if tick >= deadline and slots.deadlines.pop(record, None) is not None:
-                logger.warning("%s has outlasted its timeout, but a thread cannot be stopped", record.id)
-                self._overran.append(record)
+    def _observe(self, now: int) -> None:
+        if self._vigil.observe(now):
+            self._renew_at = 0
 
     def _look_around(self) -> None:
         survey = self._tend()
-        if self._vigil.observe(survey.now) and (self._claims or self._swept):
-            self._renew_at = 0
+        self._observe(survey.now)
         ready = self._store.read(claiming.next_ready, self._worker, self.busy())
         expiry = _NEVER if survey.first_expiry is None else survey.first_expiry
         self._takeovers = expiry <= survey.now
@@ -247,34 +211,26 @@ class Driver:
 
     def _exchange(self, wanted: int) -> None:
         """Tell the store what has happened, and claim up to `wanted` schedules."""
-        ended = {record._number for record, _ in self._finished} | {record._number for record in self._unstarted}
         if wanted:
             self._store.database.enrol(self._worker.name)
-        batch, due, renewed = self._store.write(self._transact, ended, wanted)
-        for number in ended:
-            if self._claims.pop(number, None) is None:
-                self._swept.pop(number, None)
-        self._finished, self._unstarted, self._overran = [], [], []
-        if renewed:
-            self._renew_at = _NEVER
-        self._due = due
+        batch, self._due, renewed = self._store.write(self._transact, wanted)
+        self._held.reported()
+        if renewed is not None:
+            self._renew_at = renewed + self._renew_every
         if batch is not None:
             self._takeovers &= batch.more or batch.blocked
             if batch.records:
-                self._claims.update({record._number: record for record in batch.records})
-                self._flush_at = monotonic() + FLUSH_TIME
-                self.slots.submit(batch.records, len(self._claims))
+                self._held.add(batch.records)
 
-    def _transact(self, tx: Transaction, ended: set[int], wanted: int) -> tuple[Batch | None, float, bool]:
-        worker, held = self._worker, self._claims | self._swept
-        running = {number: held[number] for number in held.keys() - ended}
-        renewed = self._vigil.observe(tx.now) or monotonic() >= self._renew_at
-        if renewed:
+    def _transact(self, tx: Transaction, wanted: int) -> tuple[Batch | None, float, float | None]:
+        """Returns the batch, when to claim next, and when the leases were renewed, if they were."""
+        worker, running = self._worker, self._held.running()
+        self._observe(tx.now)
+        renewed = tick if (tick := monotonic()) >= self._renew_at else None
+        if renewed is not None:
             outcomes.renew(tx, worker.name, running.values(), worker.lease)
-        outcomes.overrun(tx, worker.name, self._overran)
-        self._record(tx, self._finished)
-        outcomes.hand_back(tx, worker.name, self._unstarted)
-        if not wanted:
+        self._held.report(tx)
+        if not (wanted and self.claiming):  # it may have been stopped while it waited for the lock
             return None, self._due, renewed
         expired_by = self._vigil.expired_by if self._takeovers else None
         batch = claiming.claim(tx, worker, wanted, busy=running, expired_by=expired_by)
@@ -283,13 +239,3 @@ class Driver:
         ready = claiming.next_ready(tx, worker, running)
         # What is due and was not claimed is locked by another transaction: look again soon, not at once.
         return batch, _NEVER if ready is None else ready if ready > tx.now else tx.now + 20, renewed
-
-    def _record(self, tx: Transaction, finished: list[tuple[ScheduleRecord, Failure]]) -> int:
-        name = self._worker.name
-        accepted = outcomes.complete(tx, name, [record for record, failure in finished if failure is None])
-        accepted += outcomes.retry(
-            tx, name, {record: failure or None for record, failure in finished if failure is not None}
-        )
-        if accepted < len(finished):
-            logger.info("%d outcomes came after their leases had ended, and were refused", len(finished) - accepted)
-        return accepted

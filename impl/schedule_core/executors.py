@@ -1,5 +1,6 @@
 """Calling the host's executor, and reading what it meant."""
 
+import os
 import traceback
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -13,8 +14,8 @@ from .store import logger
 # What came of a claim: None if it is done, else why it must be tried again ("" for a plain "retry").
 Failure = str | None
 
-# The driver on whose behalf this thread or task is working, if any.
-working_for: ContextVar[object] = ContextVar("working_for", default=None)
+# The slots of the driver on whose behalf this thread or task is working, if any.
+working_for: ContextVar[Any] = ContextVar("working_for", default=None)
 
 _MAX_ERROR = 8000
 
@@ -58,7 +59,7 @@ class Caller:
         return self._executor.deliver_reminder(record)
 
     def attempt(self, record: ScheduleRecord) -> Failure:
-        """Run the executor on this thread. Only KeyboardInterrupt gets out."""
+        """Run the executor on this thread. Only KeyboardInterrupt gets out, or the end of a child that it forked."""
         try:
             result = self.call(record)
             if result is None:
@@ -69,6 +70,8 @@ class Caller:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
+            if (slots := working_for.get()) is not None and slots.pid != os.getpid():
+                raise  # or the child would go on to run the rest of its parent's program
             return failed(record, error)
 
 

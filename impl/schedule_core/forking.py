@@ -4,6 +4,7 @@ A child that merely keeps an inherited SQLite connection can lose commits, and c
 safe either. So a fork waits until no other thread is using a connection, and all are closed before it.
 """
 
+import logging  # noqa: F401  (its hook must run after ours, or it holds a lock that the threads we wait for may need)
 import os
 import threading
 import weakref

@@ -1,5 +1,7 @@
 """The driver's two judgements: how much to claim, and when an expired lease may be taken."""
 
+import math
+
 from .clock import monotonic
 
 BATCH_TIME = 0.02  # seconds that a batch should last
@@ -34,7 +36,7 @@ class Vigil:
     def __init__(self, poll: float) -> None:
         self._poll = poll
         self._last: tuple[float, int] | None = None  # monotonic() and the wall clock, at the last reading
-        self._expected = monotonic()
+        self._expected = math.inf  # the first reading is never late
         self._grace: tuple[float, int] | None = None  # when it ends, and the wall clock as it began
         self._again = False  # there has been another upset during the grace
         self.expired_by: int | None = None  # leases that ended by this time may be taken
@@ -43,10 +45,14 @@ class Vigil:
         """The next reading should come within this many seconds."""
         self._expected = monotonic() + wait
 
+    def lapse(self) -> None:
+        """The store has just refused us, so presumably nobody could renew: the grace starts afresh."""
+        self._expected = -math.inf
+
     def observe(self, now: int) -> bool:
         """Take a reading of the wall clock. True if something has upset the leases since the last."""
         tick = monotonic()
-        late = tick - self._expected if self._last else 0
+        late = tick - self._expected
         step = (now - self._last[1]) / 1000 - (tick - self._last[0]) if self._last else 0
         self._last, self._expected = (tick, now), tick
         upset = late > _JITTER or step > _JITTER

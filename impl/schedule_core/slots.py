@@ -1,5 +1,6 @@
 """Where claimed work runs: the hand-over between the driver and at most `size` runs at a time."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -26,13 +27,19 @@ class Slots:
         self.changed: set[int] = set()  # what this registry has edited, and so must not start
         self.deadlines: dict[ScheduleRecord, float] = {}  # of running work that has a timeout
         self.closed = False
+        self.pid = os.getpid()
         self._threads = 0
 
     def submit(self, records: list[ScheduleRecord], outstanding: int) -> None:
         """`outstanding` counts everything that is running or waiting, these included."""
         for record in records:
             self.waiting.put(record)
-        self._staff(min(outstanding, self.size))
+        try:
+            self._staff(min(outstanding, self.size))
+        except RuntimeError:  # no thread can be started, or the event loop has closed
+            if not self._threads:
+                self.take_back(0)  # or their leases would be renewed for ever, with nothing to run them
+            raise
 
     def _staff(self, wanted: int) -> None:
         while self._threads < wanted:

@@ -64,9 +64,10 @@ class Presence(ForkAware):
 
     def listen(self, worker: str, wake: Callable[[int], None]) -> None:
         def relay(pipe: int) -> None:
-            while self._listener is threading.current_thread():
-                data = os.read(pipe, 512 * _MESSAGE.size)
-                wake(min(_MESSAGE.iter_unpack(data))[0] if len(data) % _MESSAGE.size == 0 else 0)
+            with suppress(BlockingIOError):  # see leave
+                while self._listener is threading.current_thread():
+                    data = os.read(pipe, 512 * _MESSAGE.size)
+                    wake(min(_MESSAGE.iter_unpack(data))[0] if len(data) % _MESSAGE.size == 0 else 0)
 
         self.enrol(worker)
         if self._pipe is not None:
@@ -109,7 +110,9 @@ class Presence(ForkAware):
         """Stop listening now, and go on looking alive for `after` seconds."""
         listener, self._listener = self._listener, None
         if listener is not None and self._pipe is not None:
-            os.write(self._pipe, _MESSAGE.pack(0))
+            os.set_blocking(self._pipe, False)  # it may be full, with the listener already gone
+            with suppress(BlockingIOError):
+                os.write(self._pipe, _MESSAGE.pack(0))
             listener.join()
         with no_fork:
             _lingering[self] = monotonic() + after
