@@ -1,0 +1,70 @@
+"""The command line: its commands, and the one place where an error becomes a line and an exit code."""
+
+import io
+import re
+import sys
+
+import click
+
+from schedule_core import InputError, ScheduleError
+
+from . import agents, editing, reading, upkeep, worker
+from .options import db_option
+from .output import hide_passwords, safe
+
+_COMMANDS = (
+    *(editing.add, reading.list_, reading.show, reading.log, editing.update, editing.delete),
+    *(editing.pause, editing.resume, editing.run_now, reading.next_, worker.run, agents.mcp),
+    *(upkeep.status, upkeep.prune, upkeep.verify, upkeep.copy),
+)
+
+# The library's messages name its arguments. What is in quotes is the user's own text, and stays.
+_OPTIONS = {
+    "after, at, every and cron": "--after, --at, --every and --cron",
+    "start and until go with every or cron": "--start and --until go with --every or --cron",
+    "a time_zone": "--tz",
+    "the time_zone": "--tz",
+    "every=": "--every",
+    "min_interval": "--min-interval",
+    "created_by": "--owner",
+}
+_ARGUMENT = re.compile(rf"""(?<!\w)'[^']*'|"[^"]*"|\b(?:{"|".join(_OPTIONS)})(?!\w)""")
+
+
+class _InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_InOrder, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@db_option
+@click.version_option(package_name="schedule-core", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Reminders and commands that outlive restarts.
+
+    \b
+      schedule-core add "stand-up" --cron "0 9 * * MON-FRI" --tz Europe/Berlin
+      schedule-core add "backup" --every 6h -- ./backup.sh --full
+      schedule-core run
+    """
+
+
+def run() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return cli.main(sys.argv[1:] or ["--help"], "schedule-core", standalone_mode=False) or 0
+    except click.Abort:
+        return 130
+    except click.ClickException as error:
+        return _fail(error.format_message(), error.exit_code)
+    except ScheduleError as error:
+        message = _ARGUMENT.sub(lambda found: _OPTIONS.get(found[0], found[0]), error.message)
+        return _fail(message, 2 if isinstance(error, InputError) else 1)
+    except Exception as error:
+        return _fail(f"{type(error).__name__}: {error}", 1)
+
+
+def _fail(message: str, code: int) -> int:
+    click.echo(f"error: {safe(hide_passwords(message))}", err=True)
+    return code

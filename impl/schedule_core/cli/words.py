@@ -1,0 +1,83 @@
+"""Times, durations and rules, in words."""
+
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from cronsim import CronSim, CronSimError
+
+from schedule_core import ScheduleError, ScheduleRecord, find_zone
+
+_UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
+_SECOND = timedelta(seconds=1)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(length: timedelta, units: int = len(_UNITS)) -> str:
+    """Like 1h 30m, in no more than `units` neighbouring units."""
+    rest, parts = length // timedelta(milliseconds=1), list[tuple[int, str]]()
+    for name, size in _UNITS:
+        number, rest = divmod(rest, size)
+        if number or parts:
+            parts.append((number, name))
+    return " ".join(f"{number}{name}" for number, name in parts[:units] if number) or "0s"
+
+
+def roughly(length: timedelta) -> str:
+    if length.days > 730:
+        return f"{round(length.days / 365.25)}y"
+    # Round to the finer of the two units shown, so that what is six hours off is not "5h 59m".
+    seconds = length / _SECOND
+    step = 86_400 if seconds >= 864_000 else 3600 if seconds >= 86_400 else 60 if seconds >= 590 else 1
+    return span(round(seconds / step) * step * _SECOND, 2)
+
+
+def relative(moment: datetime) -> str:
+    ahead = moment - datetime.now(UTC)
+    if abs(ahead) <= _SECOND / 2:
+        return "now"
+    return f"in {roughly(ahead)}" if ahead > timedelta(0) else f"{roughly(-ahead)} ago"
+
+
+def _local(moment: datetime, zone: str | None = None) -> datetime:
+    try:
+        return moment.astimezone(None if zone is None else find_zone(zone))
+    except (OverflowError, ValueError, ScheduleError):  # at the ends of the calendar, or in a damaged zone
+        return moment
+
+
+def stamp(moment: datetime) -> str:
+    return f"{_local(moment):%Y-%m-%d %H:%M:%S}"
+
+
+def brief(moment: datetime) -> str:
+    """For a narrow column. A time in another year is mostly of interest for its date."""
+    local = _local(moment)
+    near = abs(moment - datetime.now(UTC)).days < 300
+    return f"{local:%b %d %H:%M}" if near else f"{local:%Y-%m-%d}"
+
+
+def full(moment: datetime, zone: str | None = None) -> str:
+    return f"{_local(moment, zone):%a %Y-%m-%d %H:%M:%S %Z} ({relative(moment)})"
+
+
+def rule(every: timedelta | None, cron: str | None, zone: str | None) -> str:
+    if every is not None:
+        return f"every {span(every)}"
+    if cron is None:
+        return "once"
+    with suppress(CronSimError):  # it does not know @daily and the like, which are words already
+        text = CronSim(cron, datetime(2000, 1, 1)).explain()
+        cron = text[0].lower() + text[1:].replace(" and on ", ", and also on ")  # either day field is enough
+    return f"{cron}, {zone} time"
+
+
+def rule_of(record: ScheduleRecord) -> str:
+    return "damaged" if record.rule is None else rule(record.every, record.cron, record.time_zone)
+
+
+def state(record: ScheduleRecord) -> str:
+    leased = record.lease_until is not None and record.lease_until > datetime.now(UTC)
+    return "running" if leased and record.status == "overdue" else record.status
