@@ -4,7 +4,7 @@ import asyncio
 import signal
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial, wraps
 from inspect import isawaitable
@@ -19,6 +19,7 @@ from .records import Event, ScheduleRecord
 from .registry import ScheduleRegistry
 from .slots import Slots
 from .store import logger
+from .store.tending import Survey
 from .times import Duration, duration
 
 P = ParamSpec("P")
@@ -30,6 +31,7 @@ class _OnLoop(ScheduleRegistry):
 
     def __init__(self, loop: asyncio.AbstractEventLoop, db: Location, **options: Any) -> None:
         self._loop = loop
+        self._awaited: set[Future[Failure]] = set()  # the coroutines that threads are waiting for
         super().__init__(db, **options)
 
     def _make_caller(self, executor: Executor) -> Caller:
@@ -43,7 +45,23 @@ class _OnLoop(ScheduleRegistry):
     def _wait_for(self, awaitable: Awaitable[object], record: ScheduleRecord) -> Failure:
         if self._driver is not None:
             self._driver.slots.deadlines.pop(record, None)  # this run will be cancelled, not merely reported
-        return asyncio.run_coroutine_threadsafe(tasks.attempt(lambda _: awaitable, record), self._loop).result()
+        run = asyncio.run_coroutine_threadsafe(tasks.attempt(lambda _: awaitable, record), self._loop)
+        self._awaited.add(run)
+        try:
+            return run.result()
+        finally:
+            self._awaited.discard(run)
+
+    def _tend(self, *, wait: bool = False) -> Survey:
+        if self._driver is not None and self._loop.is_closed():
+            self._driver.stop(0)  # or it would hold, and renew for ever, claims that nothing can run
+        return super()._tend(wait=wait)
+
+    def dispose(self, timeout: Duration = 10) -> None:
+        super().dispose(timeout)
+        if self._closed and not self._loop.is_closed():
+            for run in self._awaited.copy():
+                run.cancel()
 
 
 def _awaited(
@@ -51,7 +69,8 @@ def _awaited(
 ) -> Callable[Concatenate["AsyncScheduleRegistry", P], Coroutine[Any, Any, T]]:
     @wraps(method)
     async def call(self: "AsyncScheduleRegistry", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._elsewhere(partial(method, await self._open(), *args, **kwargs))
+        loop = asyncio.get_running_loop()
+        return await self._elsewhere(lambda: method(self._open(loop), *args, **kwargs))
 
     return call
 
@@ -138,17 +157,20 @@ class AsyncScheduleRegistry(ForkAware):
 
     async def dispose(self, timeout: Duration = 10) -> None:
         """Stop claiming, wait up to `timeout` for running work, cancel the coroutines that remain, and close."""
+        seconds = duration(timeout, "timeout", least=0) / 1000
         self._disposed = True
-        async with self._opening:
-            registry = self._registry
-        if registry is not None:
-            await self._elsewhere(partial(registry.dispose, timeout))
-            if self._hooks and working_for.get() is None and asyncio.current_task() not in self._hooks:
-                await asyncio.wait(self._hooks, timeout=duration(timeout, "timeout", least=0) / 1000)
+        await asyncio.shield(self._elsewhere(partial(self._close, timeout)))
+        if self._hooks and working_for.get() is None and asyncio.current_task() not in self._hooks:
+            await asyncio.wait(self._hooks, timeout=seconds)
         self._stop.set()
 
     async def __aenter__(self) -> Self:
-        await self._open()
+        try:
+            await self._elsewhere(partial(self._open, asyncio.get_running_loop()))
+        except asyncio.CancelledError:  # the opening goes on, and no __aexit__ will follow
+            self._disposed = True
+            self._threads.submit(self._close, 0)
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -156,7 +178,7 @@ class AsyncScheduleRegistry(ForkAware):
 
     def _reset(self) -> None:
         self._registry: _OnLoop | None = None
-        self._opening, self._stop = asyncio.Lock(), asyncio.Event()
+        self._opening, self._stop = threading.Lock(), asyncio.Event()
         self._hooks: set[asyncio.Task[None]] = set()
         # Threads of its own, so that a locked store cannot use up the loop's default pool.
         self._threads = ThreadPoolExecutor(32, "schedule-call")
@@ -165,17 +187,24 @@ class AsyncScheduleRegistry(ForkAware):
         self._autostart &= self._registry is None  # a child dispatches only if it opens it, or asks to
         self._reset()
 
-    async def _open(self) -> ScheduleRegistry:
-        if self._registry is None:
-            async with self._opening:
-                if self._registry is None:
-                    if self._disposed:
-                        raise ScheduleError("store_error", "this registry has been disposed: open a new one")
-                    self._loop = asyncio.get_running_loop()
-                    self._registry = await self._elsewhere(partial(self._make, self._loop))
-                    if self._autostart:
-                        await self._elsewhere(self._registry.start)
-        return self._registry
+    # These two run on threads, where a caller's cancellation cannot leave them half done.
+
+    def _open(self, loop: asyncio.AbstractEventLoop) -> ScheduleRegistry:
+        with self._opening:
+            if self._registry is None:
+                if self._disposed:
+                    raise ScheduleError("store_error", "this registry has been disposed: open a new one")
+                self._loop = loop
+                self._registry = self._make(loop)
+                if self._autostart:
+                    self._registry.start()
+            return self._registry
+
+    def _close(self, timeout: Duration) -> None:
+        with self._opening:
+            registry = self._registry
+        if registry is not None:
+            registry.dispose(timeout)
 
     def _elsewhere(self, call: Callable[[], T]) -> Awaitable[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, copy_context().run, call)

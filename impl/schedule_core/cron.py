@@ -1,21 +1,24 @@
 """Cron lines as Debian's cron reads them, and the instants at which they fire in a zone.
 
-cronsim only ever sees naive times: given aware ones it can return the past, or lose a run, near a DST
-change. Mapping local times to instants happens here.
+cronsim reads the fields and says which days match. Its own search is not used: given aware times it can
+return the past, or lose a run, near a DST change, and it is too slow for a backlog. Each part of a line is
+cached by itself, since many different lines are made of few different parts.
 """
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import date, timedelta
 from functools import lru_cache
-from itertools import islice, pairwise
+from itertools import pairwise
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
 from .errors import InputError, shown
-from .times import EPOCH, MS
+from .times import EPOCH
 from .zones import offset_at, offsets
 
 _NICKNAMES = {
@@ -32,51 +35,16 @@ _LONG_NAMES = (
     "sunday monday tuesday wednesday thursday friday saturday "
     "january february march april june july august september october november december"
 ).replace(" ", "|")
-_SECOND, _DAY = timedelta(seconds=1), timedelta(days=1)
-_START = datetime(2000, 1, 1)  # the calendar repeats every 28 years from here, within cronsim's 50
+_SECOND, _DAY = timedelta(seconds=1), 86_400
+_EPOCH_DAY = EPOCH.toordinal()
+_EVERY_CALENDAR = range(date(2000, 1, 1).toordinal(), date(2057, 1, 1).toordinal())  # twice the 28-year cycle
 
 
-@lru_cache(maxsize=4096)
-def standard(line: str) -> str:
-    """The line as cronsim takes it. Refuses one that is malformed or never matches."""
-
-    def refuse(reason: str) -> InputError:
-        return InputError("invalid_rule", f"cron {shown(line)} {reason}")
-
-    text = line.strip().lower()
-    if text.startswith("@") and text not in _NICKNAMES:
-        raise refuse(f"is not one of {', '.join(_NICKNAMES)}")
-    fields = re.sub(_LONG_NAMES, lambda name: name[0][:3], _NICKNAMES.get(text, text)).split()
-    if len(fields) != 5:
-        raise refuse(f"needs five fields (minute, hour, day of month, month, day of week), not {len(fields)}")
-    for field, (name, highest) in zip(fields, _FIELDS, strict=True):
-        if any(int(step) > highest for step in re.findall(r"/([0-9]+)", field)):
-            raise refuse(f"has a {name} step over {highest}: steps restart in each field, so use every= instead")
-    # At the end of a range, Sunday is day 7.
-    fields[4] = re.sub(r"\b(mon|tue|wed|thu|fri|sat|[1-7])-(sun|0)\b", r"\1-7", fields[4])
-    text = " ".join(fields)
-    try:
-        next(CronSim(text, _START))
-    except CronSimError as error:
-        raise refuse(f"is malformed or never matches: {str(error).lower()}") from None
-    except StopIteration:
-        raise refuse("never matches") from None
-    return text
-
-
-@lru_cache(maxsize=4096)
-def shortest_gap(line: str, enough: int) -> int:
-    """The least time between two matches, in ms by the local clock. Exact only when below `enough`."""
-    parsed = CronSim(standard(line), _START)
-    minutes = sorted(hour * 60 + minute for hour in parsed.hours for minute in parsed.minutes)
-    within = min((b - a for a, b in pairwise(minutes)), default=None)
-    overnight = (minutes[0] - minutes[-1]) * 60_000
-    days = 1
-    if overnight + _DAY // MS < enough:  # only then does it matter which days match
-        matches = CronSim("0 0 " + standard(line).split(maxsplit=2)[2], _START)
-        days = min((b - a).days for a, b in pairwise(islice(matches, 400)))
-    overnight += days * _DAY // MS
-    return overnight if within is None else min(overnight, within * 60_000)
+class _Line(NamedTuple):
+    minutes: list[int]
+    hours: list[int]
+    days: CronSim
+    follows_clock: bool  # it runs twice in a repeated hour, and not in a skipped one
 
 
 def after(line: str, zone: ZoneInfo, ms: int) -> int | None:
@@ -90,37 +58,131 @@ def latest(line: str, zone: ZoneInfo, ms: int) -> int | None:
 
 
 @lru_cache(maxsize=4096)
-def _nearest(line: str, zone: ZoneInfo, second: int, way: int) -> int | None:
-    """The closest firing strictly after (`way` 1) or before (-1) a whole second."""
-    line, best = standard(line), None
-    minute, hour, _ = line.split(maxsplit=2)
-    follows_clock = minute.startswith("*") or hour.startswith("*")
-    with suppress(OverflowError):  # the calendar has ended
-        origin = EPOCH + second * _SECOND
-        # Where the clocks go back close by, a nearer instant can have a local time on the far side of ours.
-        shift = offset_at(origin, zone)
-        with suppress(OverflowError):
-            shift = (min if way > 0 else max)(shift, offset_at(origin + way * _DAY, zone))
-        for local in CronSim(line, origin + shift, reverse=way < 0):
-            distances = [way * (firing - origin) // _SECOND for firing in _firings(local, zone, follows_clock)]
+def shortest_gap(line: str, enough: int) -> int:
+    """The least time between two matches, in ms by the local clock. Exact only when below `enough`."""
+    minutes, hours, days, _ = _parse(line)
+    times = [(hour * 60 + minute) * 60 for hour in hours for minute in minutes]
+    overnight = _DAY + times[0] - times[-1]
+    if overnight * 1000 < enough:  # only then does it matter which days match
+        overnight += (_fewest_days_apart(days) - 1) * _DAY
+    return 1000 * min([overnight, *(b - a for a, b in pairwise(times))])
+
+
+# Reading a line
+
+
+def _parse(line: str) -> _Line:
+    """Refuses a line that is malformed or never matches."""
+    try:
+        text = str(line).strip().lower()
+        if text.startswith("@") and text not in _NICKNAMES:
+            raise CronSimError(f"use one of {', '.join(_NICKNAMES)}")
+        fields = _NICKNAMES.get(text, text).split()
+        if len(fields) != 5:
+            raise CronSimError(f"give five fields (minute, hour, day of month, month, day of week), not {len(fields)}")
+        minute, hour, day, month, weekday = fields
+        return _Line(_minutes(minute), _hours(hour), _days(day, month, weekday), "*" in (minute[0], hour[0]))
+    except CronSimError as error:
+        raise InputError("invalid_rule", f"cron {shown(line)} cannot be used: {str(error).lower()}") from None
+
+
+@lru_cache(maxsize=4096)
+def _minutes(field: str) -> list[int]:
+    return sorted(_read(field, "0", "1", "1", "0").minutes)
+
+
+@lru_cache(maxsize=4096)
+def _hours(field: str) -> list[int]:
+    return sorted(_read("0", field, "1", "1", "0").hours)
+
+
+@lru_cache(maxsize=4096)
+def _days(day: str, month: str, weekday: str) -> CronSim:
+    month, weekday = (re.sub(_LONG_NAMES, lambda name: name[0][:3], field) for field in (month, weekday))
+    weekday = re.sub(r"\b(mon|tue|wed|thu|fri|sat|[1-7])-(sun|0)\b", r"\1-7", weekday)  # Sunday is also day 7
+    _read("0", "0", day, "*", weekday)  # so that what fails below is only the month, or the day within it
+    _read("0", "0", "1", month, "0")
+    with suppress(CronSimError):
+        days = _read("0", "0", day, month, weekday)
+        if any(_on_day(days, ordinal) for ordinal in _EVERY_CALENDAR):
+            return days
+    raise CronSimError("it never matches, since there is no such day")
+
+
+def _read(*fields: str) -> CronSim:
+    for field, (name, highest) in zip(fields, _FIELDS, strict=True):
+        if any(int(step) > highest for step in re.findall(r"/([0-9]+)", field)):
+            raise CronSimError(f"its {name} step is over {highest}, and steps restart in each field: use every=")
+    return CronSim(" ".join(fields), EPOCH)
+
+
+# Local times that match, as seconds since 1970 on a clock that is never changed
+
+
+def _on_day(days: CronSim, ordinal: int) -> bool:
+    day = date.fromordinal(ordinal)
+    return day.month in days.months and days.match_day(day)
+
+
+@lru_cache(maxsize=4096)
+def _fewest_days_apart(days: CronSim) -> int:
+    return min(b - a for a, b in pairwise(ordinal for ordinal in _EVERY_CALENDAR if _on_day(days, ordinal)))
+
+
+@lru_cache(maxsize=16384)
+def _matching_day(days: CronSim, day: int, way: int) -> int:
+    """This day, or the closest beyond it. Raises ValueError where the calendar ends."""
+    while not _on_day(days, _EPOCH_DAY + day):
+        day += way
+    return day
+
+
+def _onwards(values: list[int], start: int | None, way: int) -> list[int]:
+    if start is None:
+        return values[::way]
+    return values[bisect_left(values, start) :] if way > 0 else values[: bisect_right(values, start)][::-1]
+
+
+def _matches(line: _Line, local: int, way: int) -> Iterator[int]:
+    """Every match strictly after (`way` 1) or before (-1) a local time, nearest first."""
+    today, rest = divmod(local // 60 + 1 if way > 0 else (local - 1) // 60, 1440)
+    this_hour, this_minute = divmod(rest, 60)
+    day = today
+    while True:
+        day = _matching_day(line.days, day, way)
+        for hour in _onwards(line.hours, this_hour if day == today else None, way):
+            for minute in _onwards(line.minutes, this_minute if day == today and hour == this_hour else None, way):
+                yield day * _DAY + hour * 3600 + minute * 60
+        day += way
+
+
+# The instants at which they fire, in POSIX seconds
+
+
+@lru_cache(maxsize=4096)
+def _nearest(text: str, zone: ZoneInfo, origin: int, way: int) -> int | None:
+    """The closest firing strictly after (`way` 1) or before (-1) a whole second, in ms."""
+    line, best = _parse(text), None
+    # Where the clocks go back close by, a nearer instant can have a local time on the far side of ours.
+    shift = (min if way > 0 else max)(offset_at(origin, zone), offset_at(origin + way * _DAY, zone))
+    with suppress(ValueError):  # the calendar has ended
+        for local in _matches(line, origin + shift, way):
+            distances = [way * (firing - origin) for firing in _firings(local, zone, line.follows_clock)]
             for distance in distances:
                 if distance > 0 and (best is None or distance < best):
                     best = distance
             if distances and min(distances) > 0:
                 break
-    return None if best is None else (second + way * best) * 1000
+    return None if best is None else (origin + way * best) * 1000
 
 
-def _firings(local: datetime, zone: ZoneInfo, follows_clock: bool) -> Iterator[datetime]:
-    """When a matching local time fires, in naive UTC."""
-    before, later = offsets(local, zone)
-    if later <= before:
-        yield local - before
-        if later < before and follows_clock:
-            yield local - later
-    elif not follows_clock:  # the clocks skip it: fire as the gap ends
-        low, high = local - later, local - before
-        while high - low > _SECOND:
-            middle = low + (high - low) // _SECOND // 2 * _SECOND
-            low, high = (middle, high) if offset_at(middle, zone) == before else (low, middle)
-        yield high
+@lru_cache(maxsize=16384)
+def _firings(local: int, zone: ZoneInfo, follows_clock: bool) -> tuple[int, ...]:
+    before, later = offsets(EPOCH + local * _SECOND, zone)
+    first, second = local - before // _SECOND, local - later // _SECOND
+    if first <= second:
+        return (first, second) if first < second and follows_clock else (first,)
+    if follows_clock:
+        return ()
+    # The clocks skip it, so it fires as the gap ends.
+    return (second + bisect_left(range(second, first), True, key=lambda time: offset_at(time, zone) == local - second),)

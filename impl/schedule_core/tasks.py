@@ -12,7 +12,7 @@ from .slots import Slots
 
 
 async def attempt(begin: Callable[[ScheduleRecord], Awaitable[object]], record: ScheduleRecord) -> Failure:
-    """Await the executor. Only a cancellation from outside gets out."""
+    """Await the executor. Only a cancellation from outside, or the end of the program, gets out."""
     try:
         if record._plain or record.timeout is None:
             return verdict(await begin(record))
@@ -27,6 +27,8 @@ async def attempt(begin: Callable[[ScheduleRecord], Awaitable[object]], record: 
         if limit.expired():  # even if it swallowed the cancellation
             raise TimeoutError(f"cancelled at its timeout of {seconds:g} s")
         return verdict(result)
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
     except BaseException as error:
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
@@ -40,12 +42,16 @@ class TaskSlots(Slots):
     def __init__(self, caller: Caller, size: int, ring: Callable[[], None], loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(caller, size, ring)
         self._loop = loop
-        self._tasks: dict[int, asyncio.Task[None]] = {}  # the loop itself keeps only weak references
+        self._tasks: dict[asyncio.Task[None], ScheduleRecord] = {}  # the loop itself keeps only weak references
         self._context = copy_context()
         self._context.run(working_for.set, self)
 
     def _staff(self, wanted: int) -> None:
-        self._loop.call_soon_threadsafe(self._fill)
+        self._on_loop(self._fill)
+
+    def _on_loop(self, call: Callable[[], object]) -> None:
+        with suppress(RuntimeError):  # the loop has closed, and its tasks with it
+            self._loop.call_soon_threadsafe(call)
 
     def _fill(self) -> None:
         while len(self._tasks) < self.size and not self.closed:
@@ -55,23 +61,23 @@ class TaskSlots(Slots):
                 self._ring()
                 return
             assert record is not None
-            self._tasks[record._number] = self._loop.create_task(self._run(record), context=self._context.copy())
+            task = self._loop.create_task(self._run(record), context=self._context.copy())
+            self._tasks[task] = record
+            task.add_done_callback(self._ended)  # unlike a `finally`, this runs for a task cancelled unstarted
 
     async def _run(self, record: ScheduleRecord) -> None:
-        try:
-            if record._number in self.changed:
-                self.unstarted.append(record)
-            else:
-                self.finished.append((record, await attempt(self.caller.call, record)))
-        except asyncio.CancelledError:
+        if record._number in self.changed:
+            self.unstarted.append(record)
+        else:
+            self.finished.append((record, await attempt(self.caller.call, record)))
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        record = self._tasks.pop(task)
+        if task.cancelled() or task.exception() is not None:
             self.finished.append((record, "CancelledError: its task was cancelled"))
-            raise
-        finally:
-            del self._tasks[record._number]
-            self._fill()
+        self._fill()
 
     def close(self) -> None:
         """Cancel what has outlived dispose: unlike a thread, it need not go on beside its re-dispatch."""
         super().close()
-        with suppress(RuntimeError):  # the loop has closed, and its tasks with it
-            self._loop.call_soon_threadsafe(lambda: [task.cancel() for task in self._tasks.values()])
+        self._on_loop(lambda: [task.cancel() for task in self._tasks])

@@ -1,5 +1,6 @@
 """For testing programs that use schedule-core, without waiting for real time."""
 
+import math
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,9 @@ class ManualClock:
         self.set(start)
 
     def __call__(self) -> float:
-        return self._ms / 1000
+        seconds = self._ms / 1000
+        # Centuries from 1970 a float is coarser than a microsecond, and must not fall into the millisecond before.
+        return math.nextafter(seconds, math.inf) if abs(seconds) > 2**32 and self._ms % 1000 else seconds
 
     @property
     def now(self) -> datetime:

@@ -4,6 +4,7 @@ import math
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from numbers import Real
+from typing import Any
 
 from .errors import InputError, shown
 from .zones import offsets
@@ -45,10 +46,9 @@ def duration(value: object, name: str, *, least: int | None = 1) -> int:
     if type(value) is int:
         ms = value * 1000
     elif isinstance(value, timedelta):
-        ms = -(-value // MS)
-    elif isinstance(value, float | Real) and not isinstance(value, bool) and math.isfinite(value):
+        ms = value // MS + bool(value % MS)
+    elif isinstance(value, float | Real) and not isinstance(value, bool) and math.isfinite(seconds := _bounded(value)):
         # Round to the microsecond first, so that 0.1 + 0.2 is 300 ms and not 301.
-        seconds = max(-1e15, min(float(value), 1e15))
         ms = -(-round(seconds * 1e6) // 1000) or int(math.copysign(seconds != 0, seconds))
     else:
         raise InputError(
@@ -59,7 +59,12 @@ def duration(value: object, name: str, *, least: int | None = 1) -> int:
         raise InputError("invalid_rule", f"{name} must be {limit}, not {shown(value)}")
     if ms > LAST - FIRST:
         raise InputError("time_out_of_range", f"{name} reaches past the year 9999")
-    return ms
+    return max(ms, FIRST - LAST)
+
+
+def _bounded(number: Any) -> float:
+    """A finite number of any type and size, as a float that can be multiplied without overflow."""
+    return float(max(-1e15, min(number, 1e15)) if abs(number) < math.inf else number)
 
 
 def instant(value: object, name: str, zone: tzinfo | None, *, must_agree: bool = False, up: bool = True) -> int:
@@ -73,9 +78,8 @@ def instant(value: object, name: str, zone: tzinfo | None, *, must_agree: bool =
     if offset is None:
         offset = _only_offset(local, name, zone)
     else:
-        assert value.tzinfo is not None
-        if type(value.tzinfo) is not timezone and not hasattr(value.tzinfo, "localize"):  # pytz has no folds
-            _real_offsets(local, name, value.tzinfo)
+        if type(value.tzinfo) is not timezone and _is_skipped(value):
+            raise _skipped(local, name, value.tzinfo)
         if must_agree and zone is not None and offset not in (real := _real_offsets(local, name, zone)):
             raise InputError(
                 "invalid_rule",
@@ -108,13 +112,25 @@ def _parse(text: str, name: str) -> tuple[datetime, bool]:
     return parsed, bool(fraction[6:].strip("0"))
 
 
+def _is_skipped(time: datetime) -> bool:
+    """Go to UTC and back, which works with any library's zones, whether or not they know of folds."""
+    if hasattr(time.tzinfo, "localize"):  # pytz fixes a datetime's offset, so it always names an instant
+        return False
+    try:
+        return time.astimezone(UTC).astimezone(time.tzinfo).replace(tzinfo=None) != time.replace(tzinfo=None)
+    except (OverflowError, ValueError, NotImplementedError):  # the calendar ends, or the zone has no dst()
+        return False
+
+
+def _skipped(local: datetime, name: str, zone: tzinfo | None) -> InputError:
+    message = f"{name} {local.isoformat()} does not exist in {zone}, whose clocks skip it: choose another time"
+    return InputError("invalid_rule", message)
+
+
 def _real_offsets(local: datetime, name: str, zone: tzinfo) -> tuple[timedelta, timedelta]:
     before, after = offsets(local, zone)
     if after > before:
-        raise InputError(
-            "invalid_rule",
-            f"{name} {local.isoformat()} does not exist in {zone}, whose clocks skip it: choose another time",
-        )
+        raise _skipped(local, name, zone)
     return before, after
 
 

@@ -6,14 +6,17 @@ from zoneinfo import ZoneInfo
 
 from .errors import InputError, shown
 
+_EPOCH, _SECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(seconds=1)
+_EARLIEST, _LATEST = -62_135_000_000, 253_402_000_000  # within days of the calendar's ends, where no clock changes
+
 
 def find_zone(name: object) -> ZoneInfo:
     """Look up `UTC` or an `Area/Location`, in any letter case."""
-    if isinstance(name, ZoneInfo):
-        name = name.key
+    if isinstance(name, tzinfo):  # a ZoneInfo, datetime.UTC and a pytz zone all print as their names
+        name = str(name)
     if not isinstance(name, str):
         raise InputError("invalid_time_zone", f"time_zone must be a name like 'Europe/Berlin', not {shown(name)}")
-    return _find(name[:255])
+    return _find(name.strip())
 
 
 @lru_cache(maxsize=1024)
@@ -37,9 +40,11 @@ def offsets(local: datetime, zone: tzinfo) -> tuple[timedelta, timedelta]:
     return before, after
 
 
-def offset_at(instant: datetime, zone: tzinfo) -> timedelta:
-    """The zone's offset at a naive UTC time."""
-    return instant.replace(tzinfo=UTC).astimezone(zone).replace(tzinfo=None) - instant
+def offset_at(second: int, zone: tzinfo) -> int:
+    """The zone's offset, in seconds, at a POSIX time."""
+    offset = (_EPOCH + max(_EARLIEST, min(second, _LATEST)) * _SECOND).astimezone(zone).utcoffset()
+    assert offset is not None
+    return offset // _SECOND
 
 
 # Zones come from the tzdata package, never from the system: machines that share schedules must agree
@@ -66,5 +71,7 @@ def _nearest(typed: str) -> str | None:
     from difflib import get_close_matches
 
     known = {key.rpartition("/")[2]: name for key, name in _names().items()} | _names()
-    matches = get_close_matches(typed, known, n=1, cutoff=0.8)
+    known.pop("west", None)  # WEST is Lisbon's summer time, not Brazil/West
+    # A short word is more likely an abbreviation than a slip, and IST is no misspelling of anything.
+    matches = get_close_matches(typed[:100], known, n=1, cutoff=0.8 if len(typed) > 4 else 1)
     return known[matches[0]] if matches else None
