@@ -25,8 +25,9 @@ def free_port():
 
 
 class Server:
-    def __init__(self, *, fsync=False):
-        self.folder, self.port, self._fsync = Path(tempfile.mkdtemp(prefix="schedule-pg-")), free_port(), fsync
+    def __init__(self, *, fsync=False, **settings):
+        self.folder, self.port = Path(tempfile.mkdtemp(prefix="schedule-pg-")), free_port()
+        self._settings = " ".join(f"-c {name}={value}" for name, value in {"fsync": fsync, **settings}.items())
         self._user = "nobody" if os.geteuid() == 0 else None  # initdb refuses root
         self._schemas = itertools.count()
         (self.folder / "password").write_text(PASSWORD)
@@ -41,7 +42,7 @@ class Server:
         subprocess.run(command, cwd=self.folder, user=self._user, check=check, stdout=subprocess.DEVNULL)
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync={'on' if self._fsync else 'off'}"
+        options = f"-h 127.0.0.1 -p {self.port} -k '' {self._settings}"
         self._run("pg_ctl", "start", "-w", "-l", "log", "-o", options)
 
     def crash(self):
