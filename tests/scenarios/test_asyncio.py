@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import signal
 import threading
 from contextlib import closing, suppress
 from functools import partial, wraps
@@ -207,6 +208,32 @@ async def test_an_executor_may_dispose_of_its_own_registry(opened):
     await reg.run_forever()
     async with opened() as later:
         assert (await later.get("sch-1")).status == "dispatched"
+
+
+@on_a_loop
+async def test_a_signal_ends_run_forever_once_running_work_is_done(opened):
+    async def execute(rec):
+        signal.raise_signal(signal.SIGTERM)
+        await asyncio.sleep(0.02)
+
+    before, reg = signal.getsignal(signal.SIGTERM), opened(executor=execute, autostart=False)
+    await reg.run_now((await reg.create("p", after=1)).id)
+    await reg.run_forever()
+    assert signal.getsignal(signal.SIGTERM) is before
+    async with opened() as later:
+        assert (await later.get("sch-1")).status == "dispatched"
+
+
+@on_a_loop
+async def test_a_registry_whose_opening_is_cancelled_is_not_left_running(opened):
+    reg = opened(executor=Stuck())
+    opening = asyncio.create_task(reg.__aenter__())
+    await asyncio.sleep(0)
+    opening.cancel()
+    await asyncio.wait([opening])
+    with refused("store_error", "disposed"):
+        while True:
+            await reg.list()
 
 
 def test_a_registry_whose_loop_has_closed_holds_on_to_no_work(db, opened, clock, registries):
