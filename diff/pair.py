@@ -64,11 +64,11 @@ def attempt(call, *args, **kwargs):
 
 
 class Pair:
-    def __init__(self, db, queues, lease=LEASE, start=START, constants=None):
+    def __init__(self, db, queues, lease=LEASE):
         self.db, self.queues, self.lease = db, queues, lease
-        self.world = World(start, constants=constants or World().constants)
+        self.world = World(START)
         self.skews = [0] * len(queues)  # how far each worker's clock is from the others'
-        self.now = start
+        self.now = START
         self.given = {}  # each schedule's definition
         self.claims = []  # every record ever handed out, stale or not, with the registry that got it
         self.log = defaultdict(list)  # the entries that the spec expects, not yet compared
@@ -226,10 +226,12 @@ class Pair:
 
     # What workers do
 
-    def claim(self, index, limit):
+    def claim(self, index, limit, *, tend=True):
+        """The driver, unlike `claim`, does not tend before each batch."""
         registry = self.acting(index)
-        records = registry.claim(limit)
-        self.spec(Tend())
+        records = registry.claim(limit) if tend else registry._claim(limit)
+        if tend:
+            self.spec(Tend())
         changes = self.spec(Claim(worker_name(registry), self.lease, limit, self.queues[index]))
         expected = [change.id for change in changes if change.kind == "claim"]
         assert [record.id for record in records] == [f"sch-{id}" for id in expected]

@@ -7,6 +7,7 @@ from .errors import ErrorCode, InputError, ScheduleError
 from .previews import preview
 from .records import Action, Event, JobSpec, Rule, ScheduleRecord, Stats, Status
 from .registry import ScheduleRegistry
+from .zones import find_zone
 
 __all__ = [
     "Action",
@@ -23,6 +24,7 @@ __all__ = [
     "Status",
     "Violation",
     "copy",
+    "find_zone",
     "preview",
     "verify",
 ]

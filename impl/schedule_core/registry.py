@@ -163,9 +163,12 @@ class ScheduleRegistry(ForkAware):
         """Counts by status, how far behind the workers are, and who holds leases."""
         return self._store.snapshot(reading.stats)
 
-    def prune(self, older_than: Duration) -> int:
-        """Remove finished schedules and log entries that are at least this old. Returns how many schedules."""
-        return pruning.prune(self._store, duration(older_than, "older_than", least=0))
+    def prune(self, older_than: Duration, *, progress: Callable[[int], None] | None = None) -> int:
+        """Remove finished schedules and log entries that are at least this old. Returns how many schedules.
+
+        `progress` hears how many more schedules have been looked at.
+        """
+        return pruning.prune(self._store, duration(older_than, "older_than", least=0), progress)
 
     # Running them
 
@@ -185,21 +188,14 @@ class ScheduleRegistry(ForkAware):
         for number in self._store.read(claiming.claimable, self._worker):
             if driver.stopping or driver is not self._driver:
                 break
-            for record in self._claim(1, [], only=number).records:
+            for record in self._claim(1, only=number):
                 dispatched += driver.run_here(record)
         return dispatched
 
     def claim(self, limit: int = 1) -> builtins.list[ScheduleRecord]:
         """Lease due schedules, for a host that runs its own loop. It must `complete` or `retry` each one."""
         limit = whole_number(limit, "limit", least=0)
-        survey = self._tend()
-        records: builtins.list[ScheduleRecord] = []
-        while len(records) < limit:
-            batch = self._claim(limit - len(records), records, takeovers=survey.first_expiry is not None)
-            records += batch.records
-            if not batch.more:
-                break
-        return records
+        return self._claim(limit, takeovers=self._tend().first_expiry is not None)
 
     def next_due(self) -> datetime | None:
         """When the first unclaimed schedule in this registry's queues can be claimed. It may be past."""
@@ -268,8 +264,13 @@ class ScheduleRegistry(ForkAware):
     def __exit__(self, *_: object) -> None:
         self.dispose()
 
+    @property
+    def location(self) -> str:
+        """The store's path, or its URL without user or password."""
+        return self._store.database.name
+
     def __repr__(self) -> str:
-        return f"<ScheduleRegistry {self._store.database.name}>"
+        return f"<ScheduleRegistry {self.location}>"
 
     # The asyncio front replaces these two
 
@@ -318,18 +319,23 @@ class ScheduleRegistry(ForkAware):
             self._retention.enforce(survey.now, wait=wait)
         return survey
 
-    def _claim(
-        self, limit: int, taken: builtins.list[ScheduleRecord], *, takeovers: bool = True, only: int | None = None
-    ) -> claiming.Batch:
+    def _claim(self, limit: int, *, takeovers: bool = True, only: int | None = None) -> builtins.list[ScheduleRecord]:
+        records: builtins.list[ScheduleRecord] = []
+
         def work(tx: Transaction) -> claiming.Batch:
             busy = self._driver.busy() if self._driver else []
-            busy += [record._number for record in taken] if takeovers else []
+            busy += [record._number for record in records] if takeovers else []
             expired_by = tx.now if takeovers else None
-            return claiming.claim(tx, self._worker, limit, busy=busy, expired_by=expired_by, only=only)
+            return claiming.claim(tx, self._worker, limit - len(records), busy=busy, expired_by=expired_by, only=only)
 
         self._store.database.enrol(self._worker.name)
         self._has_claimed = True
-        return self._store.write(work)
+        while len(records) < limit:
+            batch = self._store.write(work)
+            records += batch.records
+            if not batch.more:
+                break
+        return records
 
     def _ours(self, rec: ScheduleRecord) -> bool:
         if not isinstance(rec, ScheduleRecord):

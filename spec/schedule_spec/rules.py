@@ -61,13 +61,12 @@ def resume(s: Schedule, now: int) -> Step | None:
 
 
 def run_now(s: Schedule, now: int) -> Step | None:
-    """Make a waiting one-shot due; give any other schedule one more occurrence."""
+    """Make a one-shot due, again if it is running; give a recurring schedule one more occurrence."""
     if s.status in FINISHED:
         return None
     s = s._replace(delay=None)
-    if s.terms.recurrence is None and s.lease is None:
-        due = min(s.scheduled_at, now)
-        return Step("run_now", s._replace(scheduled_at=due, tried_at=due))
+    if s.terms.recurrence is None and s.lease is None and s.scheduled_at <= now:
+        return Step("run_now", s._replace(tried_at=s.scheduled_at))
     # An occurrence is named by its time, so the new one must not share the time of the last one.
     extra = now
     if s.occurrence_at is not None and (s.lease is not None or s.occurrence_at == now):

@@ -15,6 +15,8 @@ def open_database(db: Location, *, create: bool) -> Database:
         raise InputError("invalid_rule", f"db must be a file's path or a postgresql:// URL, not {shown(db)}")
     url = re.fullmatch(r"\s*([a-z][a-z0-9+]+)://(.*?)\s*", name, re.IGNORECASE | re.DOTALL)
     if url is None:
+        if re.match(r"\s*(postgres(ql)?(\+\w+)?:|(host|hostaddr|dbname|user|password|port)\s*=)", name, re.IGNORECASE):
+            raise InputError("invalid_rule", "db must be a file's path or a URL like postgresql://user@host/database")
         from .sqlite import SQLite
 
         return SQLite(name, create=create)

@@ -145,8 +145,8 @@ class Row:
     def run_now(self, now: int) -> None:
         self._undelay()
         running = self.claimed_by is not None
-        if not self.recurs and not running:
-            self.scheduled_at = self.tried_at = min(self.scheduled_at, now)
+        if not self.recurs and not running and self.scheduled_at <= now:
+            self.tried_at = self.scheduled_at  # it is due already, and now cannot be missed
             return
         extra, last = now, self.occurrence_at
         if last is not None and (last == now or (running and last > now)):
@@ -159,7 +159,7 @@ class Row:
 
     def leave_false_future(self, now: int) -> bool:
         """If the clock has been corrected into a stretch that a catch-up skipped, go back to its start."""
-        if self.high_water is None or self.high_water - now <= CORRECTION:
+        if self.high_water is None or self.high_water - now <= CORRECTION or self.claimed_by or self.finished:
             return False
         stretches = self._stretches()
         for start, first, end in stretches:
@@ -170,9 +170,23 @@ class Row:
                 return True
         return False
 
+    def restart_timer(self, now: int) -> bool:
+        """Make a lease or retry delay that was set in what is now the future last its own length from now."""
+        if self.timed_at is None or self.timed_at <= now:
+            return False
+        ahead, self.timed_at = self.timed_at - now, now
+        if self.lease_until is not None:
+            self.lease_until -= ahead
+        if self.retry_at is not None:
+            self.retry_at -= ahead
+        return True
+
     def _stretches(self) -> list[list[int]]:
         """Each holds the previous run, the first occurrence skipped, and the one that ran."""
-        return json.loads(self.stretches) if self.stretches else []
+        try:
+            return [[int(start), int(first), int(end)] for start, first, end in json.loads(self.stretches or "[]")]
+        except UNREADABLE:
+            return []  # damage here must not stop the schedule, let alone every poll
 
 
 STATE = tuple(field.name for field in fields(Row))

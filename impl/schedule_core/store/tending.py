@@ -1,11 +1,10 @@
 """What a worker sees to at each poll: the leases of the dead, and the traces of a clock that was ahead."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from typing import NamedTuple
 
 from . import outcomes
-from .row import CORRECTION, UNREADABLE
+from .row import CORRECTION, Row
 from .schema import DELAYED, HELD, LEAPT
 from .transaction import Transaction, compact
 
@@ -38,30 +37,24 @@ def release_dead(tx: Transaction, dead: Collection[str]) -> None:
 
 def misled(tx: Transaction) -> tuple[list[int], int]:
     """The schedules that must return from a false future, and how many were looked at to find them."""
-    found = []
     rows = tx.rows(_LEAPT)
-    for row in rows:
-        with suppress(*UNREADABLE):
-            if row.leave_false_future(tx.now):
-                found.append(row.id)
-    return found, len(rows)
+    return [row.id for row in rows if row.leave_false_future(tx.now)], len(rows)
 
 
 def recall(tx: Transaction, numbers: Collection[int]) -> None:
-    rest = "FROM schedules WHERE id IN :ids AND claimed_by IS NULL FOR UPDATE SKIP LOCKED"
-    for row in tx.rows(rest, ids=compact(list(numbers))):
-        replaces = row.scheduled_at
-        if not row.finished and row.leave_false_future(tx.now):
-            tx.change(row, "rewind", reason="false_future", replaces=replaces)
+    for row in tx.rows("FROM schedules WHERE id IN :ids FOR UPDATE SKIP LOCKED", ids=compact(list(numbers))):
+        _notice_rewind(tx, row)
 
 
 def restart_timers(tx: Transaction) -> None:
-    """A lease or delay that was set in what is now the future lasts its own length from now."""
-    for row in tx.rows(f"{HELD} AND timed_at > :now FOR UPDATE SKIP LOCKED"):
-        assert row.timed_at is not None and row.lease_until is not None
-        row.timed_at, row.lease_until = tx.now, tx.now + row.lease_until - row.timed_at
-        tx.change(row, None)
-    for row in tx.rows(f"{_DELAYED} FOR UPDATE SKIP LOCKED"):
-        assert row.timed_at is not None and row.retry_at is not None
-        row.timed_at, row.retry_at = tx.now, tx.now + row.retry_at - row.timed_at
-        tx.change(row, "rewind", reason="retry_delay", retry_at=row.retry_at)
+    for source in (f"{HELD} AND timed_at > :now", _DELAYED):
+        for row in tx.rows(f"{source} FOR UPDATE SKIP LOCKED"):
+            _notice_rewind(tx, row)
+
+
+def _notice_rewind(tx: Transaction, row: Row) -> None:
+    replaces = row.scheduled_at
+    if row.leave_false_future(tx.now):
+        tx.change(row, "rewind", reason="false_future", replaces=replaces)
+    elif row.restart_timer(tx.now):
+        tx.change(row, None if row.claimed_by else "rewind", reason="retry_delay", retry_at=row.retry_at)

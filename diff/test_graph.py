@@ -1,0 +1,61 @@
+"""Every transition of a small explored graph, replayed on real registries from an empty store."""
+
+from schedule_spec import Claim, Clock, Constants, Control, Crash, Create, Every, Report, Tend, Terms
+from schedule_spec.explore import explore
+from schedule_spec.models import Model
+
+from .pair import START, Pair
+
+SECOND = 1_000  # the real retry delay, so the graph is drawn at the library's own scale
+MODEL = Model(
+    "replayed",
+    (Create(Terms(Every(SECOND)), START + SECOND),),
+    (START, START + SECOND, START + 2 * SECOND),
+    claims=1,
+    lease=SECOND,
+    constants=Constants(),
+)
+
+
+def perform(pair, action):
+    """The library tends at the start of each claim, so `claim(0)` is a Tend."""
+    index = MODEL.workers.index(getattr(action, "worker", "b"))
+    match action:
+        case Clock(now):
+            pair.now = now
+            pair.acting(index)
+        case Create(terms, first):
+            pair.create(index, {"prompt": "a", "every": terms.recurrence.interval, "start": first})
+        case Control(verb, id):
+            pair.control(index, verb, f"sch-{id}")
+        case Crash():
+            pair.restart(index, crashed=True)
+        case Tend():
+            pair.claim(index, 0)
+        case Claim(limit=limit):
+            pair.claim(index, limit, tend=False)
+        case Report(verb, id, _, token):
+            pair.report(index, verb, next(r for _, r in pair.claims if (r.id, r.token) == (f"sch-{id}", token)))
+
+
+def unnamed(world):
+    """Real workers have names of their own."""
+    return [s._replace(lease=s.lease and s.lease[1:]) for _, s in world.items()]
+
+
+def test_every_transition_of_a_small_graph_happens_on_sqlite(tmp_path, reached):
+    ways = []
+    explore(MODEL, lambda way, transition: ways.append((way, transition)))
+    # A refused Create is the library's not_future error, which the state machine compares.
+    ways = [(way, t) for way, t in ways if t.changes or not isinstance(t.action, Create)]
+    for number, (way, transition) in enumerate(ways):
+        pair = Pair(str(tmp_path / f"{number}.db"), [("default",)] * 2, lease=MODEL.lease)
+        try:
+            for action in (*way, transition.action):
+                perform(pair, action)
+            pair.compare()
+            assert unnamed(pair.world) == unnamed(transition.after)
+        finally:
+            pair.close()
+    reached("graph transitions replayed on sqlite", len(ways))
+    assert len(ways) > 500
