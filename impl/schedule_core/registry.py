@@ -212,6 +212,8 @@ class ScheduleRegistry(ForkAware):
 
     def retry(self, rec: ScheduleRecord, error: BaseException | str | None = None) -> bool:
         """Record a failed attempt, with `error` as `last_error`. False if that lease is no longer current."""
+        if not isinstance(error, BaseException | str | None):
+            raise InputError("invalid_rule", f"error must be an exception or text, not {shown(error)}")
         reason = None if error is None else describe(error)
         return self._ours(rec) and self._store.write(outcomes.retry, self._worker.name, {rec: reason}) == 1
 

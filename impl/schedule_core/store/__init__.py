@@ -64,7 +64,7 @@ class Store:
         if dead:
             self.write(tending.release_dead, dead)
             self.database.forget(dead)
-        survey = self.read(tending.survey)
+        survey = self.snapshot(tending.survey)  # or a timer set just after the clock was read would look like a rewind
         if survey.corrected and (began := monotonic()) >= self._search_after:
             misled, searched = self.read(tending.misled)
             if searched - len(misled) > claiming.MAX_BATCH:  # a long search in vain gets a twentieth of the time

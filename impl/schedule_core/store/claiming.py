@@ -19,7 +19,8 @@ MAX_BATCH = 1024
 _BATCH_TEXT = 8 << 20  # characters of users' text, at which a batch is cut short
 
 _WEIGHT = "length(prompt) + coalesce(length(CAST(job AS TEXT)), 0) + coalesce(length(CAST(payload AS TEXT)), 0)"
-_INTACT = "(job IS NULL OR json_valid(job)) AND (payload IS NULL OR json_valid(payload))"
+_INTACT = """(payload IS NULL OR json_valid(payload))
+    AND (job IS NULL OR (json_valid(job) AND CAST(job AS TEXT) LIKE '{%"kind"%"command"%'))"""
 _PLAIN = f"previous_at IS NULL AND limits IS NULL AND claimed_by IS NULL AND losses < {SUSPICION}"
 _CANDIDATE = f"""
     CASE WHEN {_PLAIN} AND {_WEIGHT} < {_BATCH_TEXT // MAX_BATCH} AND {_INTACT} THEN json_array({READY_AT}, id, token)

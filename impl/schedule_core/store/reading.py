@@ -45,9 +45,8 @@ def page(
     elif Status.OVERDUE in statuses:
         # A few overdue among many are quicker to find by their times than by walking past the rest.
         few = _few_overdue(tx) if created_by is None else None
-        parts.append(
-            f"{source if few is None else 'WHERE id IN :few AND'} status = 'scheduled' AND scheduled_at <= :now"
-        )
+        found = f"{source} status" if few is None else "WHERE id IN :few AND status || ''"  # hidden from its index
+        parts.append(f"{found} = 'scheduled' AND scheduled_at <= :now")
     firsts = " UNION ALL ".join(
         f"SELECT id FROM (SELECT id FROM schedules {part} AND id > :after ORDER BY id LIMIT :limit) AS part"
         for part in parts
