@@ -218,6 +218,7 @@ class Driver:
         if renewed is not None:
             self._renew_at = renewed + self._renew_every
         if batch is not None:
+            self._pace.begin()
             self._takeovers &= batch.more or batch.blocked
             if batch.records:
                 self._held.add(batch.records)

@@ -10,20 +10,23 @@ _JITTER = 0.02  # seconds of lateness or clock movement that mean nothing
 
 
 class Pace:
-    """Sizes each batch by how fast the last one was finished."""
+    """Sizes each batch by how fast the last one was finished.
+
+    The store's own time is left out: a slow commit or a distant server calls for larger batches, not smaller.
+    """
 
     def __init__(self) -> None:
+        self.begin()
+
+    def begin(self) -> None:
         self._since, self._finished = monotonic(), 0
 
     def count(self, finished: int) -> None:
         self._finished += finished
 
     def next_batch(self, free: int) -> int:
-        now = monotonic()
-        rate = self._finished / max(now - self._since, 1e-6)
-        size = max(free, min(int(rate * BATCH_TIME), 4 * self._finished))
-        self._since, self._finished = now, 0
-        return size
+        rate = self._finished / max(monotonic() - self._since, 1e-6)
+        return max(free, min(int(rate * BATCH_TIME), 4 * self._finished))
 
 
 class Vigil:
