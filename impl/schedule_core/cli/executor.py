@@ -11,6 +11,7 @@ import sys
 import threading
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from schedule_core import ScheduleRecord
 
@@ -63,12 +64,13 @@ class Runner:
         timeout: timedelta | None,
         text: str,
     ) -> None:
+        lock = f"{self._locks}-{rec.id}-{rec.created_at:%Y%m%d%H%M%S%f}.lock"  # ids repeat between stores
         order = {
             "argv": argv,
             "cwd": cwd,
             "input": text,
             "timeout": timeout and timeout.total_seconds(),
-            "lock": f"{self._locks}-{rec.id}-{rec.created_at:%Y%m%d%H%M%S%f}.lock",  # ids repeat between stores
+            "lock": lock,
         }
         environment = os.environ | {
             "SCHEDULE_ID": rec.id,
@@ -87,10 +89,17 @@ class Runner:
             assert guard.stdin is not None and guard.stdout is not None
             guard.stdin.write(json.dumps(order).encode() + b"\n")
             guard.stdin.flush()  # it stays open: its closing is how the guard learns of our death
-            report = {name: value for line in guard.stdout for name, value in json.loads(line).items()}
+            report: dict[str, Any] = {}
+            for line in guard.stdout:
+                report |= json.loads(line)
+                if report.pop("waiting", False):
+                    logger.info("%s is waiting for its previous run to end", rec.id)
         if "failure" not in report:
-            with suppress(KeyError, ProcessLookupError):
-                os.killpg(report["group"], signal.SIGKILL)
+            if "group" in report:  # so the lock is this run's own
+                with suppress(ProcessLookupError):
+                    os.killpg(report["group"], signal.SIGKILL)
+                with suppress(FileNotFoundError):
+                    os.unlink(lock)
             raise ChildProcessError("the process that guarded the command died")
         if report["failure"] is not None:
             kind = TimeoutError if report.get("timed_out") else ChildProcessError

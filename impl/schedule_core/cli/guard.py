@@ -49,10 +49,13 @@ def main() -> None:
 def _attempt(argv: list[str], cwd: str | None, input: str, timeout: float | None, lock: str) -> dict[str, Any]:
     deadline = time.monotonic() + (timeout or math.inf)
     os.makedirs(os.path.dirname(lock), exist_ok=True)
-    while (held := _try_lock(lock)) is None:
+    if (held := _try_lock(lock)) is None:
+        _report(waiting=True)
+    while held is None:
         if _orphaned or time.monotonic() > deadline:
             return {"failure": "its previous run is still going", "timed_out": True}
         time.sleep(_TICK)
+        held = _try_lock(lock)
     try:
         return {"failure": "its worker died"} if _orphaned else _run(argv, cwd, input, timeout, held)
     finally:
@@ -88,12 +91,17 @@ def _run(argv: list[str], cwd: str | None, text: str, timeout: float | None, loc
         relay = _background(_relay, process.stdout, tail)
         _background(_feed_and_wait, process, text)
         timed_out = not _news.wait(timeout and min(timeout, threading.TIMEOUT_MAX))
-        if timed_out or not _ends_within(process.pid, LINGER):
+
+        def over() -> bool:  # once the worker is gone, there is no time to give
+            return _orphaned or not _signal(process.pid, 0)
+
+        if timed_out or not _within(LINGER, over):
             _signal(process.pid, signal.SIGTERM)
-            _ends_within(process.pid, GRACE)
+            _within(GRACE, over)
     finally:
         _signal(process.pid, signal.SIGKILL)
     code = process.wait()
+    _within(LINGER, lambda: not _signal(process.pid, 0))  # the killed take a moment to let go of files and ports
     relay.join(LINGER)  # a daemon may keep the pipe open
     if timed_out:
         failure = f"timed out after {timeout:.12g} s"
@@ -104,10 +112,9 @@ def _run(argv: list[str], cwd: str | None, text: str, timeout: float | None, loc
     return {"failure": failure or None, "timed_out": timed_out, "output": tail[-TAIL:].decode(errors="replace")}
 
 
-def _ends_within(group: int, seconds: float) -> bool:
-    """Whether a group ends by itself. Once the worker is gone there is no time to give it."""
+def _within(seconds: float, condition: Callable[[], bool]) -> bool:
     deadline = time.monotonic() + seconds
-    while not _orphaned and _signal(group, 0):
+    while not condition():
         if time.monotonic() > deadline:
             return False
         time.sleep(_TICK)
@@ -115,6 +122,7 @@ def _ends_within(group: int, seconds: float) -> bool:
 
 
 def _signal(group: int, number: int) -> bool:
+    """False if nothing is left of the group."""
     try:
         os.killpg(group, number)
     except (ProcessLookupError, PermissionError):

@@ -48,7 +48,7 @@ min_interval_option = click.option(
 )
 rule_options = together(
     click.option("--after", type=DURATION, help="Once, after 90, 10m, 1h30m, '2 days'..."),
-    click.option("--at", metavar="TIME", help="Once, at 17:30, 'tomorrow 9:00', '2027-03-01 09:00' or RFC 3339."),
+    click.option("--at", metavar="TIME", help="Once, at 17:30, 'tomorrow 9am', '2027-03-01 09:00' or RFC 3339."),
     click.option("--every", type=DURATION, help="Again and again, at this interval."),
     click.option("--cron", metavar="LINE", help="Again and again, by a line like '0 9 * * MON-FRI'."),
     click.option("--tz", "time_zone", metavar="ZONE", help="Such as Europe/Berlin. Default: this machine's."),

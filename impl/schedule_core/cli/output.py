@@ -15,7 +15,10 @@ from schedule_core import JobSpec, ScheduleRecord
 
 # Control characters, and the invisible ones that break a line or reverse it.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_PASSWORD = re.compile(r"(postgres[\w+]*:/*[^\s:/]*:)\S.*(?=@)|(password\s*=\s*)[^\s&]+", re.IGNORECASE)
+# It takes in too much rather than too little, but passes over a host's port.
+_PASSWORD = re.compile(
+    r"(postgres[\w+]*:/*[^\s:/]*:)(?!\d+/[^\s@]*\s)\S.*(?=@)|(password\s*=\s*)[^\s&]+", re.IGNORECASE
+)
 _COLOURS = {
     **dict.fromkeys(("running", "dispatch", "dispatched"), "green"),
     **dict.fromkeys(("overdue", "retry", "paused"), "yellow"),

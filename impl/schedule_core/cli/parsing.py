@@ -4,7 +4,8 @@ import json
 import re
 import warnings
 from collections.abc import Callable
-from datetime import UTC, datetime, time, timedelta
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from typing import Any
 
@@ -27,9 +28,9 @@ _UNITS = {
 }
 _NUMBER = r"\d+(?:\.\d+)?|\.\d+"
 _PART = re.compile(rf"({_NUMBER})\s*([a-z]+)(?:[\s,]+and\b)?[\s,]*")
-_CLOCK = re.compile(r"(?:(today|tomorrow)\s+(?:at\s+)?)?([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?")
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%I%p", "%I:%M%p")
 _OFFSET = re.compile(r":\d\d(?:\.\d+)?(?:z|[+-]\d\d:\d\d)$")
-_LOOSE_HOUR = re.compile(r"(?<=\d[t ])(?=\d:)")
+_LOOSE_HOUR = re.compile(r"(?<=\d[T ])(?=\d:)")
 
 
 def duration(text: str) -> timedelta:
@@ -80,14 +81,25 @@ def settle_rule(given: dict[str, Any], stored_zone: str | None = None) -> dict[s
     if "time_zone" not in given and (local or "cron" in given):
         given["time_zone"] = stored_zone or _machine_zone()
     for name, text in local.items():
-        if match := _CLOCK.fullmatch(text):
-            now = datetime.now(find_zone(given["time_zone"]))
-            day, clock = match[1], time(int(match[2]), int(match[3]), int(match[4] or 0))
-            tomorrow = day == "tomorrow" or (day is None and clock <= now.time())
-            given[name] = datetime.combine(now.date() + timedelta(days=tomorrow), clock)
-        elif _LOOSE_HOUR.search(text):
-            given[name] = _LOOSE_HOUR.sub("0", text)
+        if re.match(r"\d{4}-\d\d-\d\d.", text):
+            given[name] = _LOOSE_HOUR.sub("0", text.upper())
+        else:
+            given[name] = _time_of_day(name, text, datetime.now(find_zone(given["time_zone"])))
     return given
+
+
+def _time_of_day(name: str, text: str, now: datetime) -> datetime:
+    """Today's or tomorrow's: as it says, or else the next to come."""
+    day = re.match(r"(?:(today|tomorrow) (?:at )?)?", text)
+    assert day is not None
+    for form in _CLOCKS:
+        with suppress(ValueError):
+            clock = datetime.strptime(re.sub(r" (?=[ap]m)", "", text[day.end() :]), form).time()
+            tomorrow = day[1] == "tomorrow" or (day[1] is None and clock <= now.time())
+            return datetime.combine(now.date() + timedelta(days=tomorrow), clock)
+    raise click.UsageError(
+        f"--{name} must look like 17:30, 'tomorrow 9am', '2027-03-01 09:00' or RFC 3339, not {text!r}"
+    )
 
 
 def _machine_zone() -> str:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 import click
@@ -80,11 +81,12 @@ def log(id: str | None, follow: bool, last: int | None, as_json: bool) -> None:
             say_array([event._asdict() for event in page] for page in pages)
             return
         table = Table("TIME", "ID", "EVENT", "DETAILS", least={"ID": 7, "EVENT": 8})
+        when = words.stamp if follow else partial(words.brief, clock="%H:%M:%S")  # "now" would not stay true
         for page in pages:
             if as_json:
                 click.echo("\n".join(to_json(event._asdict()) for event in page))
             else:
-                table.print((words.stamp(e.at), e.schedule_id, e.kind, views.happening(e)) for e in page)
+                table.print((when(e.at), e.schedule_id, e.kind, views.happening(e)) for e in page)
 
 
 @click.command("next")

@@ -78,7 +78,7 @@ def row(record: ScheduleRecord) -> tuple[str, ...]:
     return (
         record.id,
         words.state(record) + "!" * has_hidden_error(record),
-        "-" if due is None else f"{words.brief(due):12} {words.relative(due)}",
+        "-" if due is None else words.brief(due),
         record.cron or words.rule_of(record),
         record.prompt,
     )

@@ -52,11 +52,12 @@ def stamp(moment: datetime) -> str:
     return f"{_local(moment):%Y-%m-%d %H:%M:%S}"
 
 
-def brief(moment: datetime) -> str:
-    """For a narrow column. A time in another year is mostly of interest for its date."""
+def brief(moment: datetime, clock: str = "%H:%M") -> str:
+    """For a narrow column, local and relative. A distant time gives up its time of day for its year."""
     local = _local(moment)
-    near = abs(moment - datetime.now(UTC)).days < 300
-    return f"{local:%b %d %H:%M}" if near else f"{local:%Y-%m-%d}"
+    near = f"{local:%b %d} {local:{clock}}"
+    distant = abs(moment - datetime.now(UTC)).days >= 300
+    return f"{f'{local:%Y-%m-%d}'.ljust(len(near)) if distant else near} {relative(moment)}"
 
 
 def full(moment: datetime, zone: str | None = None) -> str:

@@ -54,6 +54,7 @@ def run(notify: str | None, executor: str | None, as_json: bool, drain: timedelt
         library.addFilter(lambda note: not note.getMessage().startswith("sch-"))
     host = Runner(location(), notify, as_json) if executor is None else _load(executor)
     asyncio.run(_work(drain, executor=host, **options))
+    sys.stdout.flush()  # so that a reader who has gone is met here, where click ends quietly
 
 
 async def _work(drain: timedelta, **options: Any) -> None:
