@@ -101,7 +101,9 @@ def _translate(sql: str) -> tuple[str, list[str]]:
         sql = re.sub(pattern, replacement, sql)
     if made := re.match(r"CREATE TABLE (\w+)", sql):
         # A queue's statistics are always stale, and send the planner to the wrong index. With none it does well.
-        sql += f"; ALTER TABLE {made[1]} " + ", ".join(f"ALTER {name} SET STATISTICS 0" for name in TABLES[made[1]])
+        # And finished work lingers at the head of the line's index until a vacuum, so that must come sooner.
+        blind = ", ".join(f"ALTER {name} SET STATISTICS 0" for name in TABLES[made[1]])
+        sql += f"; ALTER TABLE {made[1]} {blind}, SET (autovacuum_vacuum_scale_factor = 0.05)"
     return sql, arrays
 
 
