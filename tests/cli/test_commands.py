@@ -21,6 +21,7 @@ from tests.rigs.stores import eventually, sql
 CHINESE = "\u63d0\u9192\u6211\u7ed9\u5988\u5988\u6253\u7535\u8bdd"
 
 
+@pytest.mark.parametrize("store", ["sqlite", pytest.param("postgres", marks=[pytest.mark.postgres, pytest.mark.slow])])
 def test_a_schedule_is_managed_from_start_to_finish(command, db, registries):
     cli, reg = command.on(db), registries(db)
     added = cli("add", "stand-up", "--cron", "0 9 * * mon-fri", "--tz", "europe/berlin", "--key", "daily")
@@ -113,7 +114,7 @@ def test_a_first_listing_is_empty_and_creates_nothing(command, tmp_path):
         (["add", "x", "--cron", "@daily", "--tz", "min_interval\n\x1b"], r"'min_interval\n\x1b'"),
         (["add", "x", "--at", "2099-03-29 02:30", "--tz", "Europe/Berlin"], "does not exist"),
         (["run", "--executor", "nowhere:host"], "No module named 'nowhere'"),
-        (["lst"], "lst"),
+        (["run", "--poll", "0"], "more than zero, not 0"),
     ],
 )
 def test_bad_input_gets_one_line_of_advice_and_changes_nothing(cli, tmp_path, arguments, advice):

@@ -62,10 +62,12 @@ def test_relative_times_round_to_what_they_show(seconds, text):
 )
 def test_a_time_of_day_is_the_next_one_unless_a_day_is_named(text, expected):
     noon = datetime(2030, 1, 1, 12, tzinfo=find_zone("Asia/Tokyo"))
-    assert parsing._time_of_day("at", text, noon) == datetime.fromisoformat(f"2030-01-{expected}")
+    assert parsing._local_time(text.upper(), noon) == f"2030-01-{expected}:00"
 
 
-@pytest.mark.parametrize("text", ["2099-03-01 9:00", " 2099-03-01t09:00:00 ", "2099-03-01T09:00:00+01:00"])
+@pytest.mark.parametrize(
+    "text", ["2099-03-01 9:00", "2099-03-01 9am", " 2099-03-01t09:00:00.000 ", "2099-03-01T09:00+01:00"]
+)
 def test_a_date_and_time_may_be_typed_loosely(text):
     rule = parsing.settle_rule({"at": text, "time_zone": "europe/berlin"})
     assert preview(**rule) == [datetime(2099, 3, 1, 8, tzinfo=UTC)]
@@ -75,6 +77,10 @@ def test_a_date_and_time_may_be_typed_loosely(text):
 def test_a_time_is_never_guessed(text):
     with pytest.raises(click.UsageError, match="--at must look like"):
         parsing.settle_rule({"at": text, "time_zone": "UTC"})
+
+
+def test_a_weekend_is_put_into_words():
+    assert words.rule(None, "0 9 * * sat-sun", "UTC") == "at 09:00 on Saturday and Sunday, UTC time"
 
 
 def test_only_what_a_terminal_would_act_on_is_escaped():

@@ -190,6 +190,17 @@ def test_work_that_outlasts_the_drain_is_ended_and_stays_due(cli, reg, job, tmp_
     assert reg.get(id).status == "overdue"
 
 
+def test_a_second_interrupt_ends_running_work_at_once(cli, job, tmp_path):
+    job(HELD)
+    worker = cli.worker("--drain", "1h")
+    process, _ = pids(tmp_path / "pids-1")
+    worker.process.send_signal(signal.SIGINT)
+    eventually(lambda: "stopping" in worker.err)
+    worker.process.send_signal(signal.SIGINT)
+    assert worker.process.wait(30) == -signal.SIGINT
+    eventually(lambda: not alive(process))
+
+
 def test_reminders_are_printed_as_text(cli, reg):
     worker = cli.worker("--queue", "mine")
     other = reg.create("not mine", after=SOON)

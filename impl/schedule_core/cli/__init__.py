@@ -27,8 +27,9 @@ _OPTIONS = {
     "every=": "--every",
     "min_interval": "--min-interval",
     "created_by": "--owner",
+    "datetime.timedelta(0)": "0",
 }
-_ARGUMENT = re.compile(rf"""(?<!\w)'[^']*'|"[^"]*"|\b(?:{"|".join(_OPTIONS)})(?!\w)""")
+_ARGUMENT = re.compile(rf"""(?<!\w)'[^']*'|"[^"]*"|\b(?:{"|".join(map(re.escape, _OPTIONS))})(?!\w)""")
 
 
 class _InOrder(click.Group):

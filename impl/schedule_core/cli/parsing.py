@@ -28,9 +28,10 @@ _UNITS = {
 }
 _NUMBER = r"\d+(?:\.\d+)?|\.\d+"
 _PART = re.compile(rf"({_NUMBER})\s*([a-z]+)(?:[\s,]+and\b)?[\s,]*")
-_CLOCKS = ("%H:%M", "%H:%M:%S", "%I%p", "%I:%M%p")
-_OFFSET = re.compile(r":\d\d(?:\.\d+)?(?:z|[+-]\d\d:\d\d)$")
-_LOOSE_HOUR = re.compile(r"(?<=\d[T ])(?=\d:)")
+_DAY = re.compile(r"(TODAY|TOMORROW|\d{4}-\d\d-\d\d)(?: AT | |T)")
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I%p", "%I:%M%p")
+_OFFSET = re.compile(r":\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)$")
+_NO_SECONDS = re.compile(r"[T ]\d\d:\d\d(?=[Z+-])")
 
 
 def duration(text: str) -> timedelta:
@@ -74,32 +75,32 @@ DURATION, JSON, ATTEMPTS = _type("duration", duration), _type("json", _json), _t
 
 
 def settle_rule(given: dict[str, Any], stored_zone: str | None = None) -> dict[str, Any]:
-    """Complete the rule among `given`: supply the zone if it needs one, and the date of a bare time of day."""
-    given = dict(given)
-    times = {name: " ".join(given[name].lower().split()) for name in ("at", "start", "until") if name in given}
-    local = {name: text for name, text in times.items() if not _OFFSET.search(text)}
+    """Complete the rule among `given`: supply the zone if it needs one, and spell out its times."""
+    times = {name: " ".join(given[name].upper().split()) for name in ("at", "start", "until") if name in given}
+    local = [name for name, text in times.items() if not _OFFSET.search(text)]
+    settled = given | {name: _NO_SECONDS.sub(r"\g<0>:00", text) for name, text in times.items()}
     if "time_zone" not in given and (local or "cron" in given):
-        given["time_zone"] = stored_zone or _machine_zone()
-    for name, text in local.items():
-        if re.match(r"\d{4}-\d\d-\d\d.", text):
-            given[name] = _LOOSE_HOUR.sub("0", text.upper())
-        else:
-            given[name] = _time_of_day(name, text, datetime.now(find_zone(given["time_zone"])))
-    return given
+        settled["time_zone"] = stored_zone or _machine_zone()
+    for name in local:
+        settled[name] = _local_time(times[name], datetime.now(find_zone(settled["time_zone"])))
+        if settled[name] is None:
+            forms = "17:30, 'tomorrow 9am', '2027-03-01 09:00' or RFC 3339"
+            raise click.UsageError(f"--{name} must look like {forms}, not {given[name]!r}")
+    return settled
 
 
-def _time_of_day(name: str, text: str, now: datetime) -> datetime:
-    """Today's or tomorrow's: as it says, or else the next to come."""
-    day = re.match(r"(?:(today|tomorrow) (?:at )?)?", text)
-    assert day is not None
+def _local_time(text: str, now: datetime) -> str | None:
+    """With no day named, it is the next to come. Whether the date is real is for the library to say."""
+    named = _DAY.match(text)
+    day, clock_text = (named[1], text[named.end() :]) if named else (None, text)
     for form in _CLOCKS:
         with suppress(ValueError):
-            clock = datetime.strptime(re.sub(r" (?=[ap]m)", "", text[day.end() :]), form).time()
-            tomorrow = day[1] == "tomorrow" or (day[1] is None and clock <= now.time())
-            return datetime.combine(now.date() + timedelta(days=tomorrow), clock)
-    raise click.UsageError(
-        f"--{name} must look like 17:30, 'tomorrow 9am', '2027-03-01 09:00' or RFC 3339, not {text!r}"
-    )
+            clock = datetime.strptime(re.sub(r" (?=[AP]M)", "", clock_text), form).time()
+            if day in (None, "TODAY", "TOMORROW"):
+                tomorrow = day == "TOMORROW" or (day is None and clock <= now.time())
+                day = str(now.date() + timedelta(days=tomorrow))
+            return f"{day} {clock}"
+    return None
 
 
 def _machine_zone() -> str:

@@ -1,5 +1,6 @@
 """Times, durations and rules, in words."""
 
+import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -70,7 +71,8 @@ def rule(every: timedelta | None, cron: str | None, zone: str | None) -> str:
     if cron is None:
         return "once"
     with suppress(CronSimError):  # it does not know @daily and the like, which are words already
-        text = CronSim(cron, datetime(2000, 1, 1)).explain()
+        line = re.sub(r"(?<=MON|TUE|WED|THU|FRI|SAT)-SUN", "-7", cron.upper())
+        text = CronSim(line, datetime(2000, 1, 1)).explain()
         cron = text[0].lower() + text[1:].replace(" and on ", ", and also on ")  # either day field is enough
     return f"{cron}, {zone} time"
 
