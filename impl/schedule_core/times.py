@@ -59,7 +59,7 @@ def duration(value: object, name: str, *, least: int | None = 1) -> int:
         raise InputError("invalid_rule", f"{name} must be {limit}, not {shown(value)}")
     if ms > LAST - FIRST:
         raise InputError("time_out_of_range", f"{name} reaches past the year 9999")
-    return max(ms, FIRST - LAST)
+    return ms if ms > 0 else max(ms, FIRST - LAST)
 
 
 def _bounded(number: Any) -> float:

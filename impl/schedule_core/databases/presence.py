@@ -83,7 +83,7 @@ class Presence(ForkAware):
     def _visit(self, message: bytes) -> list[str]:
         """Give every other worker the message, and return those that are dead."""
         try:
-            workers = os.listdir(self._folder) if hasattr(os, "mkfifo") else []
+            workers = os.listdir(self._folder) if os.access(self._folder, os.R_OK) and hasattr(os, "mkfifo") else []
         except OSError:
             return []
         dead = []

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from itertools import compress, repeat
+from operator import is_not, itemgetter
 from typing import Any
 
 from ..clock import monotonic, sleep
@@ -30,6 +32,17 @@ def _translate(sql: str) -> str:
     return re.sub(r"FOR UPDATE( SKIP LOCKED)?", "", sql)  # the one writer holds every row
 
 
+@lru_cache(maxsize=512)
+def _insert(table: str, columns: Sequence[str], bound: Sequence[bool]) -> str:
+    return f"INSERT INTO {table} ({','.join(compress(columns, bound))}) VALUES ({','.join('?' * sum(bound))})"
+
+
+@lru_cache(maxsize=512)
+def _update(table: str, columns: Sequence[str], bound: Sequence[bool]) -> str:
+    *changes, which = (f"{name} = {'?' if given else 'NULL'}" for name, given in zip(columns, bound, strict=True))
+    return f"UPDATE {table} SET {', '.join(changes)} WHERE {which}"
+
+
 class _Session(Session):
     due: int | None = None
 
@@ -44,11 +57,22 @@ class _Session(Session):
         return [row[0] for row in self._cursor.execute(_translate(sql), parameters)]
 
     def insert(self, table: str, columns: Sequence[str], rows: Rows) -> Sequence[int]:
-        sql = f"INSERT INTO {table} ({','.join(columns)}) VALUES (?{',?' * (len(columns) - 1)})"
-        if len(rows) > 1:
-            self._cursor.executemany(sql, rows[:-1])
-        self._cursor.execute(sql, rows[-1])  # executemany does not set lastrowid
+        self._for_each(_insert, table, columns, rows)
         return self._numbers(len(rows))
+
+    def update(self, columns: Sequence[str], rows: Rows) -> None:
+        self._for_each(_update, "schedules", (*columns, "id"), rows)
+
+    def _for_each(self, statement: Callable[..., str], table: str, columns: Sequence[str], rows: Rows) -> None:
+        # sqlite3 takes ten times as long to bind None as to bind text, so a column that is all None is spelled NULL.
+        if len(rows) == 1:
+            bound = tuple([value is not None for value in rows[0]])
+        else:
+            bound = tuple(any(map(is_not, map(itemgetter(n), rows), repeat(None))) for n in range(len(columns)))
+        sql = statement(table, tuple(columns), bound)
+        if len(rows) > 1:
+            self._cursor.executemany(sql, map(tuple, map(compress, rows[:-1], repeat(bound))))
+        self._cursor.execute(sql, tuple(compress(rows[-1], bound)))  # executemany does not set lastrowid
 
     def append(self, sql: str, parameters: Parameters) -> Sequence[int]:
         return self._numbers(self.execute(sql, parameters))
@@ -56,9 +80,6 @@ class _Session(Session):
     def _numbers(self, count: int) -> range:
         end = (self._cursor.lastrowid or 0) + 1
         return range(end - count, end)
-
-    def update(self, columns: Sequence[str], rows: Rows) -> None:
-        self._cursor.executemany(f"UPDATE schedules SET {'=?,'.join(columns)}=? WHERE id=?", rows)
 
     def announce(self, due: int) -> None:
         self.due = due
@@ -90,7 +111,8 @@ class SQLite(Database):
             _require_file(self.name, create)
         self._presence = Presence(self.name)
         self._writer = threading.Lock()
-        self._turn_began = self._wrote = self._crowded_until = 0.0
+        self._turn_began = self._wrote = self._crowded_until = self._checked = 0.0
+        self._commits = 0
         self._checkpointed = 0  # the size of the WAL at the last checkpoint, if it has not shrunk since
         super().__init__()
 
@@ -99,10 +121,16 @@ class SQLite(Database):
         address = re.sub("[%?#]", lambda mark: f"%{ord(mark[0]):X}", self.name.replace(os.sep, "/"))
         uri = f"file:///{address.lstrip('/')}?mode=rw"
         connection = sqlite3.connect(
-            uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True, factory=_Connection
+            uri,
+            timeout=0,
+            isolation_level=None,
+            cached_statements=256,
+            check_same_thread=False,
+            uri=True,
+            factory=_Connection,
         )
         connection.text_factory = lambda data: data.decode(errors="replace")  # one damaged row must not hide the rest
-        settings = f"wal_autocheckpoint=0 journal_size_limit={WAL_LIMIT} fullfsync=1 temp_store=MEMORY"
+        settings = f"wal_autocheckpoint=0 journal_size_limit={WAL_LIMIT} fullfsync=1 temp_store=MEMORY cache_size=-6000"
         for setting in settings.split():
             self._insist(connection, f"PRAGMA {setting}", monotonic() + PATIENCE)
         return connection
@@ -112,6 +140,8 @@ class SQLite(Database):
 
     def prepare(self) -> None:
         with self._errors(self.name), self._borrow() as connection:
+            # A commit writes whole pages, and ours touch a little of many. A file that has tables ignores this.
+            connection.execute("PRAGMA page_size=2048")
             self._insist(connection, "PRAGMA journal_mode=WAL", monotonic() + PATIENCE)
 
     @contextmanager
@@ -138,8 +168,15 @@ class SQLite(Database):
             if session.due is not None:
                 self._presence.announce(session.due)
             if writes:
-                self._checkpoint()
+                self._commits += 1
+                if (
+                    self._commits % 16 == 0 or monotonic() > self._checked + 0.5
+                ):  # a page rewritten meanwhile moves once
+                    self._checkpoint()
         except sqlite3.Error as error:
+            if not _is_busy(error):
+                with no_fork:
+                    self._drop_idle()  # one that was opened while the file was read-only would stay so
             raise _mapped(error, self.name) from error
         finally:
             if writes:
@@ -194,6 +231,7 @@ class SQLite(Database):
                     finally:
                         holder.rollback()
                 self._checkpointed = size
+        self._checked = monotonic()
 
     def maintain(self) -> None:
         self._checkpoint()  # for applications' connections, which `join` has told to leave it to us

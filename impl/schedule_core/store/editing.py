@@ -12,8 +12,7 @@ from .row import UNREADABLE, Row
 from .schema import HELD, array
 from .transaction import Transaction, compact, where
 
-_NEW = (*Definition._fields, "created_at", "scheduled_at")
-_NEW_RECURRING = (*_NEW, "next_at", "previous_at", "high_water")
+_NEW = (*Definition._fields, "created_at", "scheduled_at", "next_at", "previous_at", "high_water")
 _DEFINITION = array(("id", *Definition._fields))
 _TERMS = """'{"rule":' || rule || coalesce(',"limits":' || limits, '') || '}'"""
 
@@ -28,14 +27,13 @@ def create(tx: Transaction, items: Sequence[tuple[Definition, Timing]]) -> list[
     def insert() -> None:
         if run:
             tx.flush()
-            added = tx.session.insert("schedules", _NEW if len(run[0]) == len(_NEW) else _NEW_RECURRING, run)
-            tx.note_all("create", "id IN :ids", _TERMS, ids=compact(list(added)))
+            added = tx.session.insert("schedules", _NEW, run)
+            tx.note_all("create", "id IN :ids", _TERMS, ids=str(list(added)))
             numbers.extend(added)
             run.clear()
             keys.clear()
 
     now = tx.now
-    recurring = any(timing.recurs for _, timing in items)
     for definition, timing in items:
         if definition.key is not None:
             if definition.key in keys:
@@ -48,10 +46,7 @@ def create(tx: Transaction, items: Sequence[tuple[Definition, Timing]]) -> list[
             keys.add(definition.key)
         first = timing.first(now)
         tx.expect(first)
-        if recurring:
-            run.append((*definition, now, first, *((first, now, now) if timing.recurs else (None, None, None))))
-        else:
-            run.append((*definition, now, first))
+        run.append(definition + ((now, first, first, now, now) if timing.recurs else (now, first, None, None, None)))
     insert()
     if (held := monotonic() - began) > 0.1:
         # Nobody could renew a lease meanwhile, so that time must not count against them.
