@@ -134,7 +134,10 @@ class Chaos:
         self._clock.set(self._most_drift)
         healed = self._clock()
         for id in self.recurring:  # each is back on the true time, whatever it ran in a false future
-            eventually(lambda id=id: healed < self._last_run(id) < healed + 3600, timeout=60)
+            try:
+                eventually(lambda id=id: healed < self._last_run(id) < healed + 3600, timeout=60)
+            except AssertionError:
+                raise AssertionError(f"{id} is stuck, after {self.registry.events(id)[-5:]}") from None
             self.registry.delete(id)
         self._clock.set(self._most_drift + YEAR + 3600)  # what was created in a false future keeps its time
         drained(self.registry, 120)

@@ -59,12 +59,12 @@ def produces_and_works(ledger, db, count):
 
 
 @pytest.mark.slow
-def test_without_faults_eight_processes_run_each_of_100_000_schedules_once(db, tmp_path, reached):
+def test_without_faults_eight_processes_run_each_of_100_000_schedules_once(path, tmp_path, reached):
     with Fleet(tmp_path) as fleet:
-        fleet.together(8, produces_and_works, db, 12_500, timeout=280)  # any error ends its process
+        fleet.together(8, produces_and_works, path, 12_500, timeout=280)  # any error ends its process
     created, ran = (Counter(id for e in fleet.ledger.read(kind) for id in e["ids"]) for kind in ("created", "ran"))
     assert len(created) == created.total() == 100_000
     assert ran == created
     assert sum(bool(entry["ids"]) for entry in fleet.ledger.read("ran")) > 1
-    assert verify(db) == []
+    assert verify(path) == []
     reached("schedules run exactly once by eight processes", len(ran))

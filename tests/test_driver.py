@@ -131,7 +131,7 @@ def test_after_a_clock_step_other_holders_get_two_polls_to_renew(db, registries,
 
 @pytest.mark.parametrize("patience", [10, 0.02], ids=["one long wait", "many refusals"])
 def test_after_a_long_lock_other_holders_get_time_to_renew(path, registries, host, monkeypatch, patience):
-    holder = registries(path, lease=0.05)
+    holder = registries(path, lease=0.001)
     due(holder, "held")
     eventually(holder.claim)
     be_impatient(monkeypatch, patience)

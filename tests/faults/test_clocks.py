@@ -119,3 +119,19 @@ def test_a_lease_and_a_retry_delay_from_a_false_future_last_only_their_own_lengt
     assert kinds(registry, ids[0]) == ["create", "claim", "expired", "claim", "dispatch"]
     assert kinds(registry, ids[1]) == ["create", "claim", "retry", "retry_delay", "claim", "dispatch"]
     assert verify(path) == []
+
+
+def test_a_lease_that_was_abandoned_in_a_false_future_does_not_keep_its_schedule_there(db, registries, host, clock):
+    """With no proof of its holder's death, and a schedule that is not due, no claim would ever take it over."""
+    silent, registry = registries(db, now=clock), registries(db, executor=host, now=clock, autostart=False)
+    rec = silent.create("x", every=DAY)
+    clock.advance(365 * DAY)
+    assert registry.sweep() == 1
+    clock.advance(DAY)
+    assert silent.claim()
+    clock.set(rec.created_at)
+    assert registry.sweep() == 0
+    clock.set(rec.scheduled_at)
+    assert registry.sweep() == 1
+    assert host.calls[-1].occurrence_at == rec.scheduled_at
+    assert verify(db) == []
