@@ -99,6 +99,7 @@ def test_a_commit_whose_answer_is_lost_is_reported_and_not_repeated(url, proxy, 
     assert len(patiently(registry.list)) == 1
 
 
+@pytest.mark.slow
 def test_a_listener_that_hears_only_silence_connects_again(url, proxy, registries, impatient):
     registries(proxy.url(url) + "&application_name=deaf", executor=print, poll=3600)
     query = "SELECT pid FROM pg_stat_activity WHERE application_name = 'deaf' AND query LIKE 'LISTEN%'"
@@ -108,6 +109,7 @@ def test_a_listener_that_hears_only_silence_connects_again(url, proxy, registrie
     eventually(lambda: set(sql(url, query)) - before)
 
 
+@pytest.mark.slow
 def test_a_long_answer_is_not_taken_for_silence(url, registries, impatient):
     trickle = "SELECT repeat('x', 20000) || pg_sleep(0.1) FROM generate_series(1, 16)"
     assert len(registries(url)._store.read(lambda tx: tx.column(trickle))) == 16

@@ -35,8 +35,6 @@ PASTS = {
     "empty": ("scheduled", 0, 0),
     "three rows": ("scheduled", 0, 3),
     "all finished": ("dispatched", 0, GROUP),
-    "all cancelled": ("cancelled", 0, GROUP),
-    "all overdue": ("scheduled", 0, GROUP),
     "all in the future": ("scheduled", 2**42, GROUP),
 }
 

@@ -16,11 +16,11 @@ pytestmark = pytest.mark.postgres
 
 @contextmanager
 def uncommitted(call):
-    """Run `call` up to its first commit, which happens when the block ends. Yields its future."""
+    """Run `call` up to the commit of its first change, which happens when the block ends. Yields its future."""
     arrived, released, finish = threading.Event(), threading.Event(), postgres._Session.finish
 
     def held(session, ending=""):
-        if ending == "COMMIT" and not arrived.is_set():
+        if not arrived.is_set() and session.column("SELECT pg_current_xact_id_if_assigned()", {}) != [None]:
             arrived.set()
             assert released.wait(60)
         finish(session, ending)

@@ -99,7 +99,7 @@ def test_a_call_makes_few_round_trips_however_many_rows_it_touches(url, proxy, r
     assert trips(registry.list) <= 2
     assert trips(registry.delete, "sch-1") <= 5
     clock.advance(1)
-    assert trips(registry.claim, 100) <= 8
+    assert trips(registry.claim, 100) <= 9  # three of them for the poll that it begins with
 
 
 @pytest.mark.parametrize("encoding", ["UTF8", "SQL_ASCII"])
