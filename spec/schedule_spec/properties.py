@@ -243,11 +243,12 @@ def a_schedule_returns_exactly_when_a_jump_was_false(t: Transition) -> bool:
     now = t.before.now
     for id, s in t.before.items():
         after = t.after.get(id)
-        if after is None or s.lease or s.high_water is None or s.status in FINISHED:
+        if after is None or s.high_water is None or s.status in FINISHED or (s.lease and not after.lease):
             continue
         corrected = s.high_water - now > t.before.constants.correction
         firsts = [stretch.first for stretch in s.stretches if corrected and stretch.start <= now < stretch.end]
-        if after.next_at not in (firsts or [s.next_at]):
+        as_expected = after.next_at in firsts if firsts else after.next_at == s.next_at
+        if not as_expected:
             return False
     return True
 

@@ -158,19 +158,19 @@ def release(s: Schedule, holder_is_dead: bool, now: int, c: Constants) -> Step |
 
 def notice_rewind(s: Schedule, now: int, c: Constants) -> Step | None:
     """Undo what a clock that was ahead has done to this schedule."""
-    if s.lease is not None:
-        if s.lease.since <= now:
-            return None
-        return renew(s, s.lease.worker, s.token, s.lease.until - s.lease.since, now)
+    step = None
+    # A timer that was set in what is now the future lasts its own length from now.
+    if s.lease is not None and s.lease.since > now:
+        step = renew(s, s.lease.worker, s.token, s.lease.until - s.lease.since, now)
+    if s.delay is not None and s.delay.since > now:
+        step = Step("rewind", s._replace(delay=Delay(now, now + s.delay.until - s.delay.since)))
     if s.high_water is not None and s.high_water - now > c.correction and s.status not in FINISHED:
         for stretch in s.stretches:
             if stretch.start <= now < stretch.end:
                 real = tuple(other for other in s.stretches if other.end <= now)
-                s = _retimed(s, stretch.first, now)
+                s = _retimed(s if step is None else step.schedule, stretch.first, now)
                 return Step("rewind", s._replace(previous_at=stretch.start, stretches=real))
-    if s.delay is not None and s.delay.since > now:
-        return Step("rewind", s._replace(delay=Delay(now, now + s.delay.until - s.delay.since)))
-    return None
+    return step
 
 
 # The parts that rules share

@@ -159,7 +159,7 @@ class Row:
 
     def leave_false_future(self, now: int) -> bool:
         """If the clock has been corrected into a stretch that a catch-up skipped, go back to its start."""
-        if self.high_water is None or self.high_water - now <= CORRECTION or self.claimed_by or self.finished:
+        if self.high_water is None or self.high_water - now <= CORRECTION or self.finished:
             return False
         stretches = self._stretches()
         for start, first, end in stretches:

@@ -10,7 +10,7 @@ from .transaction import Transaction, compact
 
 _DELAYED = f"{DELAYED} AND timed_at > :now"
 _LEAPT = f"""FROM schedules INDEXED BY schedules_leapt
-    WHERE {LEAPT} AND high_water > :now + {CORRECTION} AND claimed_by IS NULL"""
+    WHERE {LEAPT} AND high_water > :now + {CORRECTION}"""
 _SURVEY = f"""SELECT json_array(
     (SELECT min(lease_until) {HELD}),
     EXISTS (SELECT 1 {HELD} AND timed_at > :now) OR EXISTS (SELECT 1 {_DELAYED}),
@@ -53,8 +53,8 @@ def restart_timers(tx: Transaction) -> None:
 
 
 def _notice_rewind(tx: Transaction, row: Row) -> None:
-    replaces = row.scheduled_at
+    replaces, restarted = row.scheduled_at, row.restart_timer(tx.now)
     if row.leave_false_future(tx.now):
         tx.change(row, "rewind", reason="false_future", replaces=replaces)
-    elif row.restart_timer(tx.now):
+    elif restarted:
         tx.change(row, None if row.claimed_by else "rewind", reason="retry_delay", retry_at=row.retry_at)
