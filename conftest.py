@@ -6,7 +6,7 @@ import random
 from collections import Counter
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from schedule_core import ScheduleRegistry
 from schedule_core.testing import ManualClock
@@ -18,6 +18,7 @@ NO_POSTGRES = "PostgreSQL is not installed, so its tests were left out."
 def pytest_addoption(parser):
     parser.addoption("--deep", action="store_true", help="larger counts, and a fresh seed")
     parser.addoption("--seed", type=int, help="the first seed of the fuzz runs")
+    parser.addoption("--no-shrink", action="store_true", help="report Hypothesis's first failure as it is")
     parser.addoption("--no-skips", action="store_true", help="fail a test that lacks root or a system package")
 
 
@@ -28,7 +29,8 @@ def pytest_configure(config):
     settings.register_profile(
         "ours", deadline=None, database=None, derandomize=not deep, print_blob=True, suppress_health_check=HealthCheck
     )
-    settings.load_profile("ours")
+    settings.register_profile("quick", settings.get_profile("ours"), phases=[Phase.generate])
+    settings.load_profile("quick" if config.getoption("no_shrink") else "ours")
     if config.getoption("no_skips") and not postgres.find_binaries():
         raise pytest.UsageError(NO_POSTGRES)
 

@@ -12,7 +12,8 @@ def test_nothing_is_lost_or_early_under_a_disordered_clock(store, new_db, shard,
     for each in seeds:
         replay = f"make test ARGS='--seed {each} -k \"disordered_clock and {store}-0\"'"
         try:
-            assert run(new_db(), each) == []
+            problems = run(new_db(), each)
+            assert not problems, "\n".join(problems)
         except Exception as error:
             error.add_note(f"replay with: {replay}")
             raise

@@ -11,11 +11,11 @@ from . import laws
 NAMES = [name for name, law in inspect.getmembers(laws, inspect.isfunction) if "post:" in (law.__doc__ or "")]
 
 
-def prove(module, names, **options):
+def prove(module, names):
     """Returns what CrossHair says of each function."""
     command = [sys.executable, "-m", "crosshair", "check", "--report_all", "--per_condition_timeout=60"]
     targets = [f"{module.__name__}.{name}" for name in names]
-    output = subprocess.run([*command, *targets], capture_output=True, text=True, check=False, **options)
+    output = subprocess.run([*command, *targets], capture_output=True, text=True, check=False)
     verdicts = {}
     for name in names:
         source, start = inspect.getsourcelines(getattr(module, name))
@@ -31,5 +31,6 @@ def test_there_are_laws_enough():
 @pytest.mark.parametrize("half", [0, 1])
 def test_each_law_is_confirmed_over_all_paths(half, reached):
     names = NAMES[half::2]
-    assert prove(laws, names) == {name: ["Confirmed over all paths."] for name in names}
+    unproved = {name: said for name, said in prove(laws, names).items() if said != ["Confirmed over all paths."]}
+    assert not unproved, "\n".join(f"{name}: {said}" for name, said in unproved.items())
     reached("laws confirmed over all paths", len(names))
