@@ -136,7 +136,6 @@ class Driver:
                     unexpected = not isinstance(error, ScheduleError)
                     logger.error("the driver cannot work, and will keep trying: %s", error, exc_info=unexpected)
                 troubles += 1
-                self._vigil.lapse()
                 waited = isinstance(error, ScheduleError) and error.code == "store_busy"
                 if not last_turn:
                     self._back_off(0 if waited else min(0.05 * 2 ** min(troubles, 10), self._poll, 2))
@@ -145,7 +144,7 @@ class Driver:
                 if troubles:
                     logger.warning("the driver is working again")
                 troubles = 0
-                self._vigil.expect(wait)
+                self._vigil.expect(wait)  # not after a failure: that time counts as a long wait for the lock
             if last_turn or (self.stopping and self._retire()):
                 return
             self._sleep(wait)

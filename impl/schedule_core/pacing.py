@@ -48,10 +48,6 @@ class Vigil:
         """The next reading should come within this many seconds."""
         self._expected = monotonic() + wait
 
-    def lapse(self) -> None:
-        """The store has just refused us, so presumably nobody could renew: the grace starts afresh."""
-        self._expected = -math.inf
-
     def observe(self, now: int) -> bool:
         """Take a reading of the wall clock. True if something has upset the leases since the last."""
         tick = monotonic()

@@ -86,6 +86,6 @@ def test_a_wal_that_a_long_reader_let_grow_shrinks_again(path, registries):
 
 
 def fill(registry, path):
-    """Write four times the WAL's limit. Returns its size after each write."""
-    prompt = "x" * (sqlite.WAL_LIMIT // 8)
-    return [registry.create(prompt, after=HOUR) and os.path.getsize(f"{path}-wal") for _ in range(32)]
+    """Write five times the WAL's limit. Returns its size after each write."""
+    prompt = "x" * (sqlite.WAL_LIMIT // 32)  # it is looked at every 16 commits, so it may pass the limit by half
+    return [registry.create(prompt, after=HOUR) and os.path.getsize(f"{path}-wal") for _ in range(160)]
