@@ -2,12 +2,17 @@
 
 import time
 from collections.abc import Callable
-from time import monotonic, sleep
+from threading import Event
+from time import monotonic
 
 from .errors import InputError, shown
 from .times import FIRST, LAST
 
 __all__ = ["Clock", "monotonic", "sleep"]
+
+
+def sleep(seconds: float) -> None:
+    Event().wait(seconds)  # time.sleep raises under libfaketime, with which hosts test their clocks
 
 
 class Clock:

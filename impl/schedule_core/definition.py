@@ -71,6 +71,10 @@ class Definition(NamedTuple):
         return ours == theirs
 
 
+# A Definition's values, and its rule. A plain tuple, which the garbage collector can ignore in a large batch.
+Defined = tuple[tuple[Any, ...], Timing]
+
+
 def define(
     min_interval: int,
     /,
@@ -90,11 +94,11 @@ def define(
     max_attempts: object = None,
     timeout: object = None,
     max_lateness: object = None,
-) -> tuple[Definition, Timing]:
-    prompt = _prompt(prompt)
+) -> Defined:
+    prompt = _text(prompt, "prompt", "invalid_prompt")
     timing = parse_timing(min_interval, after, at, every, cron, time_zone, start, until)
     unlimited = max_attempts is None and timeout is None and max_lateness is None
-    definition = Definition(
+    columns = (
         prompt,
         None if job is None else _job(job),
         None if payload is None else _payload(payload),
@@ -104,13 +108,13 @@ def define(
         None if unlimited else _limits(max_attempts, timeout, max_lateness),
         timing.dumps(),
     )
-    return definition, timing
+    return columns, timing
 
 
-def define_many(min_interval: int, items: Iterable[Mapping[str, Any]]) -> list[tuple[Definition, Timing]]:
+def define_many(min_interval: int, items: Iterable[Mapping[str, Any]]) -> list[Defined]:
     if isinstance(items, Mapping | str) or not isinstance(items, Iterable):
         raise InputError("invalid_rule", "create_many takes a list of dicts, each holding create's arguments")
-    defined: list[tuple[Definition, Timing]] = []
+    defined: list[Defined] = []
     for item in items:
         try:
             try:
@@ -197,10 +201,6 @@ def _text(value: object, what: str, code: str = "invalid_rule") -> str:
     return value
 
 
-def _prompt(value: object) -> str:
-    return _text(value, "prompt", "invalid_prompt")
-
-
 def _key(value: object) -> str:
     key = name(value, "key")
     if _ID.fullmatch(key):
@@ -262,7 +262,7 @@ def _limits(max_attempts: object, timeout: object, max_lateness: object) -> str 
 
 
 _CHECKS: dict[str, Callable[[object], str]] = {
-    "prompt": _prompt,
+    "prompt": lambda value: _text(value, "prompt", "invalid_prompt"),
     "job": _job,
     "payload": _payload,
     "created_by": lambda value: name(value, "created_by"),

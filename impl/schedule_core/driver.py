@@ -24,6 +24,7 @@ from .store.transaction import Transaction
 
 _NEVER = math.inf
 _LONGEST_WAIT = 3600.0  # far longer ones overflow
+_LEAD = 0.0002  # a sleeping thread wakes about this late, so the last of a wait is spent awake
 
 
 class Driver:
@@ -176,7 +177,7 @@ class Driver:
         if self.claiming:
             wait = min(wait, self._poll_at - tick)
             if self._due != _NEVER and self._held.free_slots() > 0:
-                wait = min(wait, self._due / 1000 - self._store.clock.seconds())
+                wait = min(wait, self._due / 1000 - self._store.clock.seconds() - _LEAD)
         return max(wait, 0)
 
     def _turn(self) -> None:

@@ -134,14 +134,15 @@ class ScheduleRecord:
     Fields are decoded on first use, since most executors look at few of them.
     """
 
-    __slots__ = ("_line", "_number", "_plain", "_read_at", "_token", "_values")
+    __slots__ = ("_limited", "_line", "_number", "_read_at", "_recurs", "_token", "_values")
 
-    def __init__(self, line: str, read_at: int, number: int = 0, token: int = 0, plain: bool = False) -> None:
+    def __init__(
+        self, line: str, read_at: int, number: int = 0, token: int = 0, recurs: bool = True, limited: bool = True
+    ) -> None:
         self._line, self._read_at = line, read_at
         self._values: list[Any] | None = None
-        # A claim's own record knows these without decoding. A plain one is a one-shot reminder or job
-        # with no limits, which can be completed without another look at its row.
-        self._number, self._token, self._plain = number, token, plain
+        # What the library needs of a claim, without decoding. Any other record may recur, and may have limits.
+        self._number, self._token, self._recurs, self._limited = number, token, recurs, limited
 
     prompt = _Field[str]()
     rule = _Field[Rule](_rule)

@@ -59,7 +59,7 @@ class Slots:
 
     def attempt(self, record: ScheduleRecord) -> Failure:
         """Run the executor on this thread, with the driver watching its timeout."""
-        if record._plain or record.timeout is None:
+        if not record._limited or record.timeout is None:
             return self.caller.attempt(record)
         self.deadlines[record] = monotonic() + record.timeout.total_seconds()
         self._ring()

@@ -14,7 +14,7 @@ from .slots import Slots
 async def attempt(begin: Callable[[ScheduleRecord], Awaitable[object]], record: ScheduleRecord) -> Failure:
     """Await the executor. Only a cancellation from outside, or the end of the program, gets out."""
     try:
-        if record._plain or record.timeout is None:
+        if not record._limited or record.timeout is None:
             return verdict(await begin(record))
         seconds = record.timeout.total_seconds()
         limit = asyncio.timeout(seconds)

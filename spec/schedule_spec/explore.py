@@ -102,9 +102,9 @@ def _makes_progress(world: World, lease: int, recovers: set[World]) -> bool:
         return True
     owed = {id for id, s in world.items() if s.seen(world.now) == Status.OVERDUE}
     for _ in range(lease + world.constants.longest_delay + 1):
-        while owed:
+        for _ in range(3 * len(world.schedules)):  # each may have an old run, a grid time and an extra to settle
             world, changes = step(world, Claim("heir", lease))
-            if not changes:
+            if not owed or not changes:
                 break
             if changes[-1].kind == "claim":
                 world, done = step(world, Report("complete", changes[-1].id, "heir", changes[-1].after.token))

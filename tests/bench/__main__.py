@@ -1,6 +1,7 @@
 """`make bench`: every figure in docs/experiments.md. Name experiments to run only those."""
 
 import argparse
+import compileall
 import itertools
 import platform
 import sqlite3
@@ -98,6 +99,7 @@ class Bench:
             "ms",
             lower_is_better=True,
         )
+        compileall.compile_dir(ROOT / "impl", quiet=1)  # as installing does, for us and for the peer
         imports = in_turn(9, ours=importing("schedule_core"), peer=importing(theirs))
         self.row("Import", imports["ours"], "APScheduler", imports["peer"], "ms", lower_is_better=True)
 

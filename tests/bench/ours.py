@@ -14,7 +14,7 @@ DAY = 86_400
 RULES = {
     "once": lambda n: {"after": 1 + n / 1000},
     "scattered": lambda n: {"after": 1 + n * 7919 % 100_003 / 1000},  # due in an order unrelated to creation
-    "every": lambda n: {"every": DAY + n / 1000},
+    "every": lambda n: {"every": DAY + n // 1000},
     # Thousands of distinct lines and zones, so that no cache flatters the figure.
     "cron": lambda n: {
         "cron": f"{n // 70 % 60} {n // 4200 % 24} * * *",

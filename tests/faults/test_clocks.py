@@ -1,25 +1,18 @@
 """Real workers whose wall clock is moved under them by libfaketime. The machine's own clock is never touched."""
 
 import glob
-import threading
 import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from schedule_core import verify
-from schedule_core.databases import sqlite
 from tests.rigs import processes
 from tests.rigs.driving import kinds
 from tests.rigs.stores import eventually
 
 DAY = timedelta(days=1)
 MORNING = datetime(2030, 1, 1, 8, tzinfo=UTC)
-
-
-def worker(ledger, path, **options):
-    sqlite.sleep = threading.Event().wait  # libfaketime makes time.sleep raise
-    processes.worker(ledger, path, **options)
 
 
 class Machine:
@@ -45,7 +38,7 @@ class Machine:
         draft.replace(self._file)
 
     def boot(self, path):
-        return self._fleet.start(worker, path, env=self._env, poll=0.02, lease=3600)
+        return self._fleet.start(processes.worker, path, env=self._env, poll=0.02, lease=3600)
 
 
 @pytest.fixture

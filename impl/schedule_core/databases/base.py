@@ -1,7 +1,7 @@
 """What the store needs from a database, and the connection pool that both dialects use.
 
 The store writes its SQL once, in a blend that each dialect translates: `:name` parameters, `IN :ids` for
-a JSON array of integers, SQLite's JSON functions and `INDEXED BY`, and PostgreSQL's `FOR UPDATE`.
+a JSON array of integers, SQLite's JSON functions and index hints, and PostgreSQL's `FOR UPDATE`.
 """
 
 from abc import ABC, abstractmethod

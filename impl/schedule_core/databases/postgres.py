@@ -93,7 +93,7 @@ def _translate(sql: str) -> tuple[str, list[str]]:
         (r"\bIN :(\w+)", r"= ANY(CAST(:\1 AS bigint[]))"),
         (r"\bIN (\(SELECT (?s:.*)\))", r"= ANY(ARRAY\1)"),  # as a join, it may be answered by walking the table
         (r"""(?<![:"]):([a-z_]+)""", r"%(\1)s"),
-        (r"INDEXED BY \w+", ""),
+        (r"INDEXED BY \w+|NOT INDEXED", ""),
         (r"json_valid\(\w+\)", "TRUE"),  # such columns are of type json
         (r"\bjson_(array|object)\(", r"json_build_\1("),
         (r"\bgroup_concat\(", "string_agg("),

@@ -7,8 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from itertools import compress, repeat
-from operator import is_not, itemgetter
+from itertools import chain, compress, cycle
 from typing import Any
 
 from ..clock import monotonic, sleep
@@ -18,6 +17,7 @@ from .base import PATIENCE, Database, Mode, Parameters, Rows, Session
 from .presence import Presence
 
 WAL_LIMIT = 4 << 20
+_CHUNK = 128  # rows to a statement, where there are that many
 KNOCK = 0.0004  # seconds between tries at a lock that is taken
 LONGEST_TURN = 0.1  # seconds of unbroken writing, after which a writer lets others in
 
@@ -32,15 +32,22 @@ def _translate(sql: str) -> str:
     return re.sub(r"FOR UPDATE( SKIP LOCKED)?", "", sql)  # the one writer holds every row
 
 
-@lru_cache(maxsize=512)
-def _insert(table: str, columns: Sequence[str], bound: Sequence[bool]) -> str:
-    return f"INSERT INTO {table} ({','.join(compress(columns, bound))}) VALUES ({','.join('?' * sum(bound))})"
+def _values(bound: Sequence[bool], count: int) -> str:
+    return "VALUES " + ",".join([f"({','.join('?' if given else 'NULL' for given in bound)})"] * count)
 
 
 @lru_cache(maxsize=512)
-def _update(table: str, columns: Sequence[str], bound: Sequence[bool]) -> str:
-    *changes, which = (f"{name} = {'?' if given else 'NULL'}" for name, given in zip(columns, bound, strict=True))
-    return f"UPDATE {table} SET {', '.join(changes)} WHERE {which}"
+def _insert(table: str, columns: Sequence[str], bound: Sequence[bool], count: int) -> str:
+    return f"INSERT INTO {table} ({','.join(columns)}) {_values(bound, count)}"
+
+
+@lru_cache(maxsize=512)
+def _update(table: str, columns: Sequence[str], bound: Sequence[bool], count: int) -> str:
+    if count == 1:
+        *changes, which = (f"{name} = {'?' if given else 'NULL'}" for name, given in zip(columns, bound, strict=True))
+        return f"UPDATE {table} SET {', '.join(changes)} WHERE {which}"
+    *changes, which = (f"{name} = column{n}" for n, name in enumerate(columns, 1))
+    return f"UPDATE {table} SET {', '.join(changes)} FROM ({_values(bound, count)}) WHERE {which}"
 
 
 class _Session(Session):
@@ -65,14 +72,13 @@ class _Session(Session):
 
     def _for_each(self, statement: Callable[..., str], table: str, columns: Sequence[str], rows: Rows) -> None:
         # sqlite3 takes ten times as long to bind None as to bind text, so a column that is all None is spelled NULL.
-        if len(rows) == 1:
-            bound = tuple([value is not None for value in rows[0]])
-        else:
-            bound = tuple(any(map(is_not, map(itemgetter(n), rows), repeat(None))) for n in range(len(columns)))
-        sql = statement(table, tuple(columns), bound)
-        if len(rows) > 1:
-            self._cursor.executemany(sql, map(tuple, map(compress, rows[:-1], repeat(bound))))
-        self._cursor.execute(sql, tuple(compress(rows[-1], bound)))  # executemany does not set lastrowid
+        columns, start = tuple(columns), 0
+        while start < len(rows):
+            chunk = rows[start : start + (_CHUNK if len(rows) - start >= _CHUNK else 1)]
+            bound = tuple([values.count(None) < len(chunk) for values in zip(*chunk, strict=True)])
+            values = tuple(compress(chain.from_iterable(chunk), cycle(bound)))
+            self._cursor.execute(statement(table, columns, bound, len(chunk)), values)
+            start += len(chunk)
 
     def append(self, sql: str, parameters: Parameters) -> Sequence[int]:
         return self._numbers(self.execute(sql, parameters))
@@ -169,9 +175,8 @@ class SQLite(Database):
                 self._presence.announce(session.due)
             if writes:
                 self._commits += 1
-                if (
-                    self._commits % 16 == 0 or monotonic() > self._checked + 0.5
-                ):  # a page rewritten meanwhile moves once
+                # Not at every commit: a page that is rewritten meanwhile has to be moved only once.
+                if self._commits % 16 == 0 or monotonic() > self._checked + 0.5:
                     self._checkpoint()
         except sqlite3.Error as error:
             if not _is_busy(error):

@@ -13,7 +13,7 @@ from . import outcomes
 from .reading import RECORD, get
 from .row import SUSPICION, UNREADABLE, Row
 from .schema import HELD, IN_LINE, READY_AT
-from .transaction import ROW, Transaction, compact
+from .transaction import ROW, Transaction, among, compact
 
 MAX_BATCH = 1024
 _BATCH_TEXT = 8 << 20  # characters of users' text, at which a batch is cut short
@@ -32,11 +32,11 @@ _ONE = f"""FROM schedules WHERE id = :only AND status = 'scheduled' AND queue = 
     AND (claimed_by IS NULL OR lease_until <= :expired_by)"""
 _NOT_BUSY = "AND NOT (id IN :busy)"
 _CLAIM = """
-    UPDATE schedules
+    UPDATE schedules NOT INDEXED
     SET claimed_by = :worker, lease_until = :now + :lease, timed_at = :now, retry_at = NULL,
         token = token + 1, attempt = attempt + 1,
         occurrence_at = CASE WHEN previous_at IS NULL THEN scheduled_at ELSE occurrence_at END
-    WHERE id IN :ids AND claimed_by IS NULL"""
+    WHERE claimed_by IS NULL AND """
 
 
 class Worker:
@@ -70,11 +70,11 @@ def claim(
     limit = min(limit, MAX_BATCH)
     line = _line(tx, worker, limit, busy, expired_by, only)
     more, blocked, weight = len(line) == limit, False, 0
-    taken: list[tuple[int, int, bool]] = []
+    taken: list[tuple[int, int, bool, bool]] = []  # number, token, recurs, has limits
     recurring: list[Row] = []
     for candidate in line:
         if len(candidate) == 3:
-            taken.append((candidate[1], candidate[2] + 1, True))
+            taken.append((candidate[1], candidate[2] + 1, False, False))
             continue
         size, intact, state = candidate[3:]
         row = Row(*state)
@@ -86,7 +86,7 @@ def claim(
             break
         if not _take_up(tx, row, intact):
             continue
-        taken.append((row.id, row.token + 1, False))
+        taken.append((row.id, row.token + 1, row.recurs, row.limits is not None))
         if row.recurs:
             recurring.append(row)
         if row.suspect:
@@ -98,14 +98,15 @@ def claim(
     if not taken:
         return Batch([], more, blocked)
     tx.set(["occurrence_at"], recurring)
-    numbers = sorted(number for number, _, _ in taken)
-    ids = compact(numbers)
-    won = tx.execute(_CLAIM, ids=ids, worker=worker.name, lease=worker.lease)
+    numbers = sorted([claim[0] for claim in taken])
+    which, ids = among(numbers)
+    won = tx.execute(_CLAIM + which, worker=worker.name, lease=worker.lease, **ids)
     assert won == len(taken), "the candidates are locked"
-    tx.note_all("claim", "id IN :ids", ids=ids)
-    found = _joined(tx, f"SELECT {RECORD} AS line FROM schedules WHERE id IN :ids ORDER BY id", "\n", ids=ids)
+    tx.note_all("claim", which, **ids)
+    found = _joined(tx, f"SELECT {RECORD} AS line FROM schedules WHERE {which} ORDER BY id", "\n", **ids)
     lines, now = dict(zip(numbers, found.split("\n"), strict=True)), tx.now
-    return Batch([ScheduleRecord(lines[n], now, n, token, plain) for n, token, plain in taken], more, blocked)
+    records = [ScheduleRecord(lines[n], now, n, token, recurs, limited) for n, token, recurs, limited in taken]
+    return Batch(records, more, blocked)
 
 
 def claimable(tx: Transaction, worker: Worker) -> list[int]:

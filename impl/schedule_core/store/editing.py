@@ -2,22 +2,25 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from ..clock import monotonic
-from ..definition import Definition, revise
+from ..definition import Defined, Definition, revise
 from ..errors import InputError, ScheduleError, shown
 from ..timing import SELECTORS, Timing, load_timing
 from .row import UNREADABLE, Row
 from .schema import HELD, array
-from .transaction import Transaction, compact, where
+from .transaction import Transaction, among, where
 
 _NEW = (*Definition._fields, "created_at", "scheduled_at", "next_at", "previous_at", "high_water")
+_KEY = Definition._fields.index("key")
+_due = itemgetter(_NEW.index("scheduled_at"))
 _DEFINITION = array(("id", *Definition._fields))
 _TERMS = """'{"rule":' || rule || coalesce(',"limits":' || limits, '') || '}'"""
 
 
-def create(tx: Transaction, items: Sequence[tuple[Definition, Timing]]) -> list[int]:
+def create(tx: Transaction, items: Sequence[Defined]) -> list[int]:
     """Add each schedule or, where its key is in use, bring that one up to date. Returns their numbers."""
     began = monotonic()
     numbers: list[int] = []
@@ -28,25 +31,26 @@ def create(tx: Transaction, items: Sequence[tuple[Definition, Timing]]) -> list[
         if run:
             tx.flush()
             added = tx.session.insert("schedules", _NEW, run)
-            tx.note_all("create", "id IN :ids", _TERMS, ids=str(list(added)))
+            which, ids = among(added)
+            tx.note_all("create", which, _TERMS, **ids)
+            tx.expect(min(map(_due, run)))
             numbers.extend(added)
             run.clear()
             keys.clear()
 
     now = tx.now
-    for definition, timing in items:
-        if definition.key is not None:
-            if definition.key in keys:
+    for values, timing in items:
+        if (key := values[_KEY]) is not None:
+            if key in keys:
                 insert()
-            if (row := tx.lock(definition.key)) is not None:
+            if (row := tx.lock(key)) is not None:
                 insert()
-                _redefine(tx, row, _definition(tx, row), definition, restart=False)
+                _redefine(tx, row, _definition(tx, row), Definition(*values), restart=False)
                 numbers.append(row.id)
                 continue
-            keys.add(definition.key)
+            keys.add(key)
         first = timing.first(now)
-        tx.expect(first)
-        run.append(definition + ((now, first, first, now, now) if timing.recurs else (now, first, None, None, None)))
+        run.append(values + ((now, first, first, now, now) if timing.recurs else (now, first, None, None, None)))
     insert()
     if (held := monotonic() - began) > 0.1:
         # Nobody could renew a lease meanwhile, so that time must not count against them.

@@ -5,15 +5,14 @@ A holder's word counts only while that very claim is held: same worker, same tok
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from ..records import ScheduleRecord
 from .row import UNREADABLE, Row
-from .transaction import Transaction, compact
+from .transaction import Transaction, among
 
-_HELD = "id IN :ids AND claimed_by = :worker"
+_OURS = " AND claimed_by = :worker"
 _DISPATCH = """
-    UPDATE schedules
+    UPDATE schedules NOT INDEXED
     SET status = CASE WHEN attempt > 0 AND scheduled_at <= occurrence_at THEN 'dispatched' ELSE status END,
         claimed_by = NULL, lease_until = NULL, timed_at = NULL, attempt = 0, failures = 0, losses = 0,
         tried_at = NULL, last_error = NULL, dispatch_count = dispatch_count + 1, dispatched_at = :now
@@ -34,10 +33,10 @@ def complete(tx: Transaction, worker: str, records: Collection[ScheduleRecord]) 
     by_token: defaultdict[int | None, list[int]] = defaultdict(list)
     others = []
     for record in records:
-        if record._plain:
-            by_token[record._token].append(record._number)
-        else:
+        if record._recurs:
             others.append(record)
+        else:  # a one-shot needs no look at its row
+            by_token[record._token].append(record._number)
     advanced = []
     for row in _held(tx, worker, others):
         if row.recurs and row.attempt:
@@ -52,10 +51,11 @@ def complete(tx: Transaction, worker: str, records: Collection[ScheduleRecord]) 
     tx.set(_ADVANCED, advanced)
     accepted = 0
     for token, numbers in by_token.items():
-        condition = _HELD if token is None else f"{_HELD} AND token = :token"
-        claims: dict[str, Any] = {"ids": compact(numbers), "worker": worker, "token": token}
-        tx.note_all("dispatch", f"{condition} FOR UPDATE", **claims)
-        accepted += tx.execute(_DISPATCH + condition, **claims)
+        which, claims = among(sorted(numbers))
+        which += _OURS if token is None else f"{_OURS} AND token = :token"
+        claims |= {"worker": worker, "token": token}
+        tx.note_all("dispatch", f"{which} FOR UPDATE", **claims)
+        accepted += tx.execute(_DISPATCH + which, **claims)
     return accepted
 
 
@@ -136,6 +136,6 @@ def _held(tx: Transaction, worker: str, records: Collection[ScheduleRecord]) -> 
     if not records:
         return []
     claims = set(map(_claim_of, records))
-    ids = compact([number for number, _ in claims])
-    rows = tx.rows(f"FROM schedules WHERE {_HELD} ORDER BY id FOR UPDATE", ids=ids, worker=worker)
+    which, ids = among(sorted({number for number, _ in claims}))
+    rows = tx.rows(f"FROM schedules NOT INDEXED WHERE {which}{_OURS} ORDER BY id FOR UPDATE", worker=worker, **ids)
     return [row for row in rows if (row.id, row.token) in claims]

@@ -183,8 +183,10 @@ class Row:
 
     def _stretches(self) -> list[list[int]]:
         """Each holds the previous run, the first occurrence skipped, and the one that ran."""
+        if self.stretches is None:
+            return []
         try:
-            return [[int(start), int(first), int(end)] for start, first, end in json.loads(self.stretches or "[]")]
+            return [[int(start), int(first), int(end)] for start, first, end in json.loads(self.stretches)]
         except UNREADABLE:
             return []  # damage here must not stop the schedule, let alone every poll
 

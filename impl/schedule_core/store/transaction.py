@@ -25,6 +25,16 @@ def where(reference: int | str) -> str:
     return f"FROM schedules INDEXED BY schedules_key WHERE key = :reference AND {KEYED}"
 
 
+def among(numbers: Sequence[int]) -> tuple[str, dict[str, Any]]:
+    """A condition for these schedules, whose numbers are in rising order, and its parameters.
+
+    What was created together mostly falls due together, and an unbroken run is half the work to find.
+    """
+    if numbers[-1] - numbers[0] < len(numbers):
+        return "id BETWEEN :low AND :high", {"low": numbers[0], "high": numbers[-1]}
+    return "id IN :ids", {"ids": compact(numbers)}
+
+
 class Transaction:
     """Statements may use `:now`. Changes made through `change` are written before the next statement."""
 
@@ -74,12 +84,12 @@ class Transaction:
         self._entries.append((row.id, kind, self.now, worker, *state, compact(given) if given else None))
 
     def note_all(self, kind: str, condition: str, details: str = "NULL", **parameters: Any) -> int:
-        """Log one entry for each schedule that meets an SQL condition, and return how many."""
+        """Log one entry for each schedule that meets a condition on its id, and return how many."""
         self.flush()
         sql = (
             f"INSERT INTO schedule_events ({', '.join(_ENTRY)}) "
             f"SELECT id, '{kind}', :now, claimed_by, token, occurrence_at, scheduled_at, next_at, {details} "
-            f"FROM schedules WHERE {condition}"
+            f"FROM schedules NOT INDEXED WHERE {condition}"
         )
         parameters["now"] = self.now
         self.logged.append(self.session.append(sql, parameters))
