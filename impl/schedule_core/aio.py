@@ -15,10 +15,10 @@ from .databases import Location
 from .errors import InputError, ScheduleError
 from .executors import Caller, Executor, Failure, working_for
 from .forking import ForkAware, watch
+from .logs import logger
 from .records import Event, ScheduleRecord
 from .registry import ScheduleRegistry
 from .slots import Slots
-from .store import logger
 from .store.tending import Survey
 from .times import Duration, duration
 

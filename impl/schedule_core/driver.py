@@ -14,10 +14,11 @@ from .clock import monotonic
 from .errors import ScheduleError
 from .executors import describe, working_for
 from .holdings import Holdings
+from .logs import logger
 from .pacing import Pace, Vigil
 from .records import ScheduleRecord
 from .slots import Slots
-from .store import Store, claiming, logger, outcomes
+from .store import Store, claiming, outcomes
 from .store.claiming import Batch, Worker
 from .store.tending import Survey
 from .store.transaction import Transaction

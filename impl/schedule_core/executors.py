@@ -8,8 +8,8 @@ from inspect import isasyncgenfunction, isawaitable, iscoroutine, iscoroutinefun
 from typing import Any, Protocol
 
 from .errors import InputError, shown
+from .logs import logger
 from .records import Action, ScheduleRecord
-from .store import logger
 
 # What came of a claim: None if it is done, else why it must be tried again ("" for a plain "retry").
 Failure = str | None

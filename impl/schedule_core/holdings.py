@@ -6,10 +6,11 @@ from typing import TypeVar
 
 from .clock import monotonic
 from .executors import Failure
+from .logs import logger
 from .pacing import FLUSH_TIME
 from .records import ScheduleRecord
 from .slots import Slots
-from .store import logger, outcomes
+from .store import outcomes
 from .store.transaction import Transaction
 
 T = TypeVar("T")

@@ -225,3 +225,14 @@ def test_missing_folders_are_made_and_a_disposed_registry_says_so(tmp_path):
     reg.dispose()
     with refused("store_error", "disposed"):
         reg.create("p", after=1)
+
+
+def test_an_exception_that_quotes_a_prompt_cannot_act_on_the_logs_reader(path, clock, registries, caplog):
+    def execute(rec):
+        raise ValueError(rec.prompt)
+
+    registry = registries(path, executor=execute, now=clock, autostart=False)
+    registry.create("\x1b[2J\nERROR forged 会议", after=1)
+    clock.advance(1)
+    registry.sweep()
+    assert "ValueError: \\x1b[2J\n  ERROR forged 会议" in caplog.text

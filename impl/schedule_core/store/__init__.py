@@ -3,7 +3,6 @@
 The modules beside this one are functions of a `Transaction`. A `Store` runs them, and then tells the world.
 """
 
-import logging
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -11,11 +10,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from ..clock import Clock, monotonic
 from ..databases import Location, open_database
 from ..databases.base import PATIENCE, Conflict, Mode, Session
+from ..logs import logger
 from ..records import Event
 from . import claiming, reading, schema, tending
 from .transaction import Transaction
-
-logger = logging.getLogger("schedule_core")
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -6,7 +6,8 @@ from functools import partial
 
 from ..databases.tables import SCHEDULES
 from ..errors import ScheduleError
-from . import Store, logger
+from ..logs import logger
+from . import Store
 from .schema import array
 from .transaction import Transaction, compact
 

@@ -1,0 +1,41 @@
+"""One small store for each released format. Every later version must open them, and they never change."""
+
+import shutil
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from schedule_core import JobSpec, verify
+from schedule_core.store.schema import FORMAT
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_stored_format_opens_whole_and_goes_on_running(version, path, clock, registries):
+    shutil.copy(Path(__file__).with_name(f"format-{version}.db"), path)
+    clock.set("2030-01-01T06:00:00Z")
+    runs = []
+    registry = registries(path, executor=runs.append, now=clock, autostart=False, queues=["default", "mail"])
+    assert {record.prompt: record.status for record in registry.list(status="all")} == {
+        "hourly": "overdue",
+        "done": "dispatched",
+        "fails": "failed",
+        "retries": "overdue",
+        "deleted": "cancelled",
+        "paused": "paused",
+        "站会": "scheduled",
+        "held": "overdue",
+    }
+    job = registry.get("sch-8")
+    assert (job.job, job.payload) == (JobSpec("shell", "./report.sh", "report", "reports"), {"to": ["ops"], "n": 1.5})
+    assert (job.cron, job.time_zone, job.timeout) == ("0 9 * * MON-FRI", "UTC", timedelta(seconds=30))
+    assert registry.get("sch-4").last_error == "RuntimeError: no luck"
+    assert [event.kind for event in registry.events("hourly")] == ["snapshot", "claim", "dispatch", "run_now"]
+    assert verify(path) == []
+
+    clock.advance(timedelta(hours=3))
+    assert registry.sweep() == 4
+    assert [(run.prompt, run.attempt) for run in runs] == [("held", 2), ("hourly", 1), ("retries", 2), ("站会", 1)]
+    assert registry.get("hourly").scheduled_at == datetime(2030, 1, 1, 10, tzinfo=UTC)
+    assert registry.create("new", after=1).id == "sch-10"
+    assert verify(path) == []
