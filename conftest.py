@@ -3,6 +3,8 @@
 import itertools
 import os
 import random
+import shutil
+import tempfile
 from collections import Counter
 
 import pytest
@@ -96,6 +98,22 @@ def new_db(store, request, tmp_path):
         return request.getfixturevalue("server").new_store
     numbers = itertools.count()
     return lambda: str(tmp_path / f"schedules-{next(numbers)}.db")
+
+
+@pytest.fixture
+def scratch_db(store, new_db):
+    """`new_db` for suites that make thousands of stores and test no durability. Each replaces the last, in memory."""
+    if store == "postgres":
+        yield new_db
+        return
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as top:
+
+        def replace_last():
+            for folder in os.listdir(top):
+                shutil.rmtree(os.path.join(top, folder))
+            return os.path.join(tempfile.mkdtemp(dir=top), "schedules.db")
+
+        yield replace_last
 
 
 @pytest.fixture

@@ -103,7 +103,11 @@ class Differential(RuleBasedStateMachine):
         self.pair.sweep(worker, behaviours)
 
     @precondition(lambda self: self.pair.claims)
-    @rule(pick=picks, verb=choice("complete", "retry", "renew", "complete", "hand_back", "overrun"), other=workers)
+    @rule(
+        pick=picks,
+        verb=choice("complete", "retry", "renew", "complete", "hand_back", "abandon", "overrun"),
+        other=workers,
+    )
     def report(self, pick, verb, other):
         """By the worker that made the claim, if it is still there; and now and then by another."""
         registry, record = self.pair.claims[-1 - pick % min(len(self.pair.claims), 4)]

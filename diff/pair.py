@@ -215,7 +215,6 @@ class Pair:
         for event in self.reader.events(after_seq=self.seq):
             assert event.kind == "snapshot"
             self.seen["snapshot"] += 1
-            self.entry_times[event.schedule_id].append(event.at)
             self.seq = event.seq
         self.heard.clear()
 
@@ -244,7 +243,7 @@ class Pair:
         """Worker `index` speaks for a record, which may be stale or another's."""
         registry = self.acting(index)
         name = worker_name(registry)
-        if verb in ("hand_back", "overrun"):  # only the driver does these
+        if verb in ("hand_back", "abandon", "overrun"):  # only the driver does these
             accepted = registry._store.write(getattr(outcomes, verb), name, [record])
         else:
             accepted = getattr(registry, verb)(record)

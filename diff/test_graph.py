@@ -1,5 +1,7 @@
 """Every transition of a small explored graph, replayed on real registries from an empty store."""
 
+import pytest
+
 from schedule_spec import Claim, Clock, Constants, Control, Crash, Create, Every, Report, Tend, Terms
 from schedule_spec.explore import explore
 from schedule_spec.models import Model
@@ -43,13 +45,14 @@ def unnamed(world):
     return [s._replace(lease=s.lease and s.lease[1:]) for _, s in world.items()]
 
 
-def test_every_transition_of_a_small_graph_happens_on_sqlite(tmp_path, reached):
+@pytest.mark.parametrize("store", ["sqlite"])
+def test_every_transition_of_a_small_graph_happens_on_sqlite(scratch_db, reached):
     ways = []
-    explore(MODEL, lambda way, transition: ways.append((way, transition)))
+    explore(MODEL, lambda way, transition: ways.append((way(), transition)))
     # A refused Create is the library's not_future error, which the state machine compares.
     ways = [(way, t) for way, t in ways if t.changes or not isinstance(t.action, Create)]
-    for number, (way, transition) in enumerate(ways):
-        pair = Pair(str(tmp_path / f"{number}.db"), [("default",)] * 2, lease=MODEL.lease)
+    for way, transition in ways:
+        pair = Pair(scratch_db(), [("default",)] * 2, lease=MODEL.lease)
         try:
             for action in (*way, transition.action):
                 perform(pair, action)

@@ -1,6 +1,7 @@
 """One seeded run of real registries under a disordered clock, judged by a ledger and not by the spec."""
 
 import random
+import threading
 from collections import Counter
 from datetime import timedelta
 
@@ -18,7 +19,7 @@ class Run:
         self.db, self.random = db, random.Random(seed)
         self.base = self.reading = self.highest = START
         self.shuffle = self.random.choice([0, 1, 2_000, 90_000])  # how far apart two readings can be
-        self.faults = True
+        self.faults, self.thread = True, threading.current_thread()
         self.created, self.deleted = {}, set()
         self.runs, self.done, self.claims, self.problems = Counter(), Counter(), [], []
         self.workers = [self.open() for _ in range(2)]
@@ -29,6 +30,8 @@ class Run:
 
     def clock(self):
         """Every single reading may be out of order, even within one call."""
+        if threading.current_thread() is not self.thread:  # the driver's own looks must not upset the seed
+            return self.reading / 1000
         self.reading = self.base + (self.random.randint(-self.shuffle, self.shuffle) if self.faults else 0)
         self.highest = max(self.highest, self.reading)
         return self.reading / 1000
@@ -86,6 +89,8 @@ class Run:
     def drain(self):
         """Faults stop, and the clock moves past everything. Then all that was promised must happen."""
         self.faults, self.base = False, self.highest + 2 * DAY
+        self.workers[0].claim(0)  # frees the leases of the dead, which may start a retry delay
+        self.base += 60_000
         before = self.done.copy()
         self.workers[0].sweep()
         for id, first in self.created.items():

@@ -6,13 +6,13 @@ SHARDS = 2
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_nothing_is_lost_or_early_under_a_disordered_clock(store, new_db, shard, seed, deep, reached):
+def test_nothing_is_lost_or_early_under_a_disordered_clock(store, scratch_db, shard, seed, deep, reached):
     count = 1_000 * (10 if deep else 1) // (10 if store == "postgres" else 1)
     seeds = range(seed + shard, seed + count, SHARDS)
     for each in seeds:
         replay = f"make test ARGS='--seed {each} -k \"disordered_clock and {store}-0\"'"
         try:
-            problems = run(new_db(), each)
+            problems = run(scratch_db(), each)
             assert not problems, "\n".join(problems)
         except Exception as error:
             error.add_note(f"replay with: {replay}")

@@ -133,12 +133,26 @@ class AsyncScheduleRegistry(ForkAware):
     stats = _awaited(ScheduleRegistry.stats)
     prune = _awaited(ScheduleRegistry.prune)
     start = _awaited(ScheduleRegistry.start)
-    sweep = _awaited(ScheduleRegistry.sweep)
     claim = _awaited(ScheduleRegistry.claim)
     next_due = _awaited(ScheduleRegistry.next_due)
     renew = _awaited(ScheduleRegistry.renew)
     complete = _awaited(ScheduleRegistry.complete)
     retry = _awaited(ScheduleRegistry.retry)
+
+    async def sweep(self) -> int:
+        """Try once, one at a time, each schedule that is claimable now. Returns how many were dispatched."""
+        # It runs the executor, which may never end, and the process would wait for a pool's thread at exit.
+        loop, outcome = asyncio.get_running_loop(), Future[int]()
+
+        def run() -> None:
+            try:
+                outcome.set_result(self._open(loop).sweep())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        outcome.set_running_or_notify_cancel()
+        threading.Thread(target=copy_context().run, args=(run,), name="schedule-sweep", daemon=True).start()
+        return await asyncio.wrap_future(outcome)
 
     async def run_forever(self, drain: Duration = 10) -> None:
         """Wait until SIGINT, SIGTERM or `dispose`. A signal disposes, giving running work `drain` to end."""
@@ -160,6 +174,8 @@ class AsyncScheduleRegistry(ForkAware):
         seconds = duration(timeout, "timeout", least=0) / 1000
         self._disposed = True
         await asyncio.shield(self._elsewhere(partial(self._close, timeout)))
+        threads, self._threads = self._threads, ThreadPoolExecutor(1)  # a later call needs one only to be refused
+        threads.shutdown(wait=False)
         if self._hooks and working_for.get() is None and asyncio.current_task() not in self._hooks:
             await asyncio.wait(self._hooks, timeout=seconds)
         self._stop.set()
@@ -181,7 +197,7 @@ class AsyncScheduleRegistry(ForkAware):
         self._opening, self._stop = threading.Lock(), asyncio.Event()
         self._hooks: set[asyncio.Task[None]] = set()
         # Threads of its own, so that a locked store cannot use up the loop's default pool.
-        self._threads = ThreadPoolExecutor(32, "schedule-call")
+        self._threads: ThreadPoolExecutor = ThreadPoolExecutor(32, "schedule-call")
 
     def in_child(self) -> None:
         self._autostart &= self._registry is None  # a child dispatches only if it opens it, or asks to

@@ -48,6 +48,8 @@ class _Logged(NamedTuple):
     entry: _Entry
 
     def latest(self, known: int, time: int) -> int:
+        if self.entry.kind == "resume" and self.entry.next_at != known:
+            return time + 1  # it moved on, so the latest was not the one that it had begun
         return min(max(known, self.entry.occurrence_at), time)
 
     def after(self, known: int, time: int) -> int | None:
@@ -156,9 +158,9 @@ def _step(s: Schedule, e: _Entry, reason: str | None) -> rules.Step | None:
             return rules.retry(s, e.worker, e.token, e.at, _C)
         case "release", "unstarted":
             return rules.hand_back(s, e.worker, e.token)
-        case "release" | "failed", "dead" | "expired" if rules.holds(s, e.worker, e.token):
+        case "release" | "failed", "dead" | "expired" | "interrupted" if rules.holds(s, e.worker, e.token):
             ended = s._replace(lease=Lease(e.worker, e.at, e.at))  # the log cannot show when a lease ends
-            return rules.release(ended, reason == "dead", e.at, _C)
+            return rules.release(ended, reason != "expired", e.at, _C)
         case "timeout", _:
             return rules.overrun(s, e.worker, e.token)
         case "rewind", _:

@@ -30,6 +30,8 @@ class Clock:
             seconds = self.seconds()
         else:
             seconds, self._server = server, (server, monotonic())
+        if not isinstance(seconds, float | int):
+            raise InputError("invalid_rule", f"now must return POSIX seconds, as time.time does, not {shown(seconds)}")
         if not FIRST / 1000 <= seconds < (LAST + 1) / 1000:
             raise InputError("time_out_of_range", f"the clock reads {shown(seconds)}, outside the years 1 to 9999")
         # Round to the microsecond first: 1.001 is stored as 1.000999..., and must not read as 1000 ms.

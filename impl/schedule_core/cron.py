@@ -113,6 +113,8 @@ def _read(*fields: str) -> CronSim:
     for field, (name, highest) in zip(fields, _FIELDS, strict=True):
         if any(int(step) > highest for step in re.findall(r"/([0-9]+)", field)):
             raise CronSimError(f"its {name} step is over {highest}, and steps restart in each field: use every=")
+        if re.search(r"(\bl|lw|[0-9]l)/", field, re.IGNORECASE):
+            raise CronSimError(f"its {name} has a step after a last day, which is only one day")
     return CronSim(" ".join(fields), EPOCH)
 
 

@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 
 from .clock import monotonic
 from .errors import ScheduleError
-from .executors import describe, working_for
+from .executors import INTERRUPTED, working_for
 from .holdings import Holdings
 from .logs import logger
 from .pacing import Pace, Vigil
@@ -79,13 +79,18 @@ class Driver:
     def run_here(self, record: ScheduleRecord) -> bool:
         """Run a sweep's claim on the caller's thread, while the driver's keeps its lease. True if dispatched."""
         with self._lock:
-            self._held.swept[record._number] = record
-            self._ensure_thread()
+            if not (too_late := self.stopping):
+                self._held.swept[record._number] = record
+                self._ensure_thread(record._read_at)
+        if too_late:  # dispose has not waited for this claim, so it must not start
+            with suppress(ScheduleError):
+                self._store.write(outcomes.hand_back, self._worker.name, [record])
+            return False
         mark, interrupt = working_for.set(self.slots), None
         try:
             failure = self.slots.attempt(record)
         except KeyboardInterrupt as error:
-            failure, interrupt = describe(error), error
+            failure, interrupt = INTERRUPTED, error
         finally:
             working_for.reset(mark)
         if self.slots.closed:
@@ -116,9 +121,11 @@ class Driver:
             thread.join(min(max(0, self._stop_by - monotonic()) + 1, threading.TIMEOUT_MAX))
         self.slots.close()
 
-    def _ensure_thread(self) -> None:
+    def _ensure_thread(self, now: int | None = None) -> None:
         if self._thread is None:
             self._vigil = Vigil(self._poll)  # the time since the last sweep is no upset
+            if now is not None:
+                self._vigil.observe(now)
             self._renew_at = monotonic() + self._renew_every
             self._thread = threading.Thread(target=self._run, name="schedule-driver", daemon=True)
             self._thread.start()
@@ -128,6 +135,10 @@ class Driver:
     def _run(self) -> None:
         working_for.set(self.slots)
         troubles = 0
+        if not self.claiming:  # a sweep has just claimed, and will most likely be done before anything is due
+            wait = min(self._renew_every, self._poll, _LONGEST_WAIT)
+            self._vigil.expect(wait)
+            self._sleep(wait)
         while not self.slots.closed:
             last_turn = monotonic() >= self._stop_by
             try:

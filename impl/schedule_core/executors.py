@@ -13,6 +13,7 @@ from .records import Action, ScheduleRecord
 
 # What came of a claim: None if it is done, else why it must be tried again ("" for a plain "retry").
 Failure = str | None
+INTERRUPTED = "\0interrupted"  # by a shutdown, and so not the work's fault; no error's text holds a NUL
 
 # The slots of the driver on whose behalf this thread or task is working, if any.
 working_for: ContextVar[Any] = ContextVar("working_for", default=None)

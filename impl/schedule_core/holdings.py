@@ -5,7 +5,7 @@ from collections import deque
 from typing import TypeVar
 
 from .clock import monotonic
-from .executors import Failure
+from .executors import INTERRUPTED, Failure
 from .logs import logger
 from .pacing import FLUSH_TIME
 from .records import ScheduleRecord
@@ -99,7 +99,9 @@ class Holdings:
         """Store these outcomes. Returns how many were accepted."""
         done = [record for record, failure in finished if failure is None]
         failed = {record: failure or None for record, failure in finished if failure is not None}
-        accepted = outcomes.complete(tx, self._worker, done) + outcomes.retry(tx, self._worker, failed)
+        cut_short = [record for record, failure in failed.items() if failure == INTERRUPTED]
+        accepted = outcomes.complete(tx, self._worker, done) + outcomes.abandon(tx, self._worker, cut_short)
+        accepted += outcomes.retry(tx, self._worker, failed)  # those just abandoned are no longer held
         if accepted < len(finished):
             logger.info("%d outcomes came after their leases had ended, and were refused", len(finished) - accepted)
         return accepted

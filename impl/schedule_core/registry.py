@@ -185,10 +185,10 @@ class ScheduleRegistry(ForkAware):
             return 0
         self._tend(wait=True)
         dispatched = 0
-        for number in self._store.read(claiming.claimable, self._worker):
+        for place in self._store.read(claiming.claimable, self._worker):
             if driver.stopping or driver is not self._driver:
                 break
-            for record in self._claim(1, only=number):
+            for record in self._claim(1, only=place):
                 dispatched += driver.run_here(record)
         return dispatched
 
@@ -321,7 +321,9 @@ class ScheduleRegistry(ForkAware):
             self._retention.enforce(survey.now, wait=wait)
         return survey
 
-    def _claim(self, limit: int, *, takeovers: bool = True, only: int | None = None) -> builtins.list[ScheduleRecord]:
+    def _claim(
+        self, limit: int, *, takeovers: bool = True, only: claiming.Place | None = None
+    ) -> builtins.list[ScheduleRecord]:
         records: builtins.list[ScheduleRecord] = []
 
         def work(tx: Transaction) -> claiming.Batch:

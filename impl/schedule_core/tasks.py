@@ -6,7 +6,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from queue import Empty
 
-from .executors import Caller, Failure, failed, verdict, working_for
+from .executors import INTERRUPTED, Caller, Failure, failed, verdict, working_for
 from .records import ScheduleRecord
 from .slots import Slots
 
@@ -74,7 +74,7 @@ class TaskSlots(Slots):
     def _ended(self, task: asyncio.Task[None]) -> None:
         record = self._tasks.pop(task)
         if task.cancelled() or task.exception() is not None:
-            self.finished.append((record, "CancelledError: its task was cancelled"))
+            self.finished.append((record, INTERRUPTED))
         self._fill()
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ from .explore import explore
 from .models import models
 from .properties import Transition
 from .state import Schedule, Status
-from .world import Action, Clock
+from .world import Clock
 
 
 def _node(s: Schedule | None, now: int) -> str:
@@ -19,7 +19,7 @@ def diagram() -> str:
     """Mermaid source. `running` stands for any schedule that is leased and not paused. Loops are left out."""
     edges: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
 
-    def visit(way: list[Action], t: Transition) -> None:
+    def visit(way: object, t: Transition) -> None:
         if isinstance(t.action, Clock):
             for _, s in t.before.items():
                 edges[_node(s, t.before.now), _node(s, t.after.now)].add("clock")

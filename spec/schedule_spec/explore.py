@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from .models import Model
@@ -33,8 +34,8 @@ class Findings:
     reached: set[str] = field(default_factory=set)
 
 
-def explore(model: Model, visit: Callable[[list[Action], Transition], None] | None = None) -> Findings:
-    """Raises Violation, or returns what it covered. `visit` gets each transition and the way to it."""
+def explore(model: Model, visit: Callable[[Callable[[], list[Action]], Transition], None] | None = None) -> Findings:
+    """Raises Violation, or returns what it covered. `visit` gets each transition, and a way to trace it."""
     start = State(model.start)
     came_from: dict[State, tuple[State, Action] | None] = {start: None}
     frontier, findings = deque([start]), Findings()
@@ -62,7 +63,7 @@ def explore(model: Model, visit: Callable[[list[Action], Transition], None] | No
                 findings.reached.add(name)
                 del unreached[name]
             if visit is not None:
-                visit(trace(state), t)
+                visit(partial(trace, state), t)
             if after is world and not isinstance(action, Tend):
                 continue
             following = State(_restarted(after, action), completed_after(t))

@@ -18,7 +18,7 @@ class Model(NamedTuple):
     constants: Constants = Constants(first_delay=1, longest_delay=2, correction=1)
     controls: tuple[Verb, ...] = ("delete",)
     updates: tuple[Update, ...] = ()
-    reports: tuple[Literal["renew", "complete", "retry", "hand_back"], ...] = ("renew", "complete", "retry")
+    reports: tuple[Literal["renew", "complete", "retry", "hand_back", "abandon"], ...] = ("renew", "complete", "retry")
     batch: int = 1
     workers: tuple[str, ...] = ("a", "b")
     mortal: tuple[str, ...] = ("a",)  # these may crash, and start again once their leases are released
@@ -65,7 +65,7 @@ def models(*, deep: bool = False) -> list[Model]:
     """Each puts a different part of the rules under strain. The deep ones allow more claims."""
     outcomes: tuple[Literal["complete", "retry"], ...] = ("complete", "retry")
     return [
-        Model("leases", (_once(1), _every(2, 1)), (0, 1, 2, 3), claims=4 if deep else 2),
+        Model("leases", (_once(1), _every(2, 1)), (0, 1, 2, 3), claims=5 if deep else 2),
         Model("false-future", (_every(1, 1), _once(4)), (0, 1, 2, 4), claims=3 if deep else 2, lease=2),
         Model(
             "limits",
@@ -74,7 +74,7 @@ def models(*, deep: bool = False) -> list[Model]:
             claims=7 if deep else 4,
             lease=2,
             controls=(),
-            reports=(*outcomes, "hand_back"),
+            reports=(*outcomes, "hand_back", "abandon"),
             batch=2,
         ),
         Model(

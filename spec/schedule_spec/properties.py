@@ -222,7 +222,7 @@ def a_suspect_runs_alone(t: Transition) -> bool:
 
 @always
 def one_crash_never_ends_a_schedule(t: Transition) -> bool:
-    if isinstance(t.action, Report):
+    if isinstance(t.action, Report) and t.action.verb == "retry":
         return True
     return not any(c.kind == "failed" and c.before and c.before.losses == 0 for c in t.changes)
 

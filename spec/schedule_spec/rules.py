@@ -54,8 +54,12 @@ def resume(s: Schedule, now: int) -> Step | None:
     s = s._replace(status=Status.SCHEDULED)
     if s.terms.recurrence is None or s.next_at is None or s.next_at > now:
         return Step("resume", s)
+    if s.attempt > 0 and s.occurrence_at == s.terms.recurrence.latest(s.next_at, now):
+        return Step("resume", s)  # the latest occurrence was begun before the pause, so it is still owed
     following = s.terms.recurrence.after(s.next_at, now)
-    if following is None and s.lease is not None:
+    if s.lease is None:
+        s = _afresh(s)
+    elif following is None:
         return Step("resume", s)  # its last run is in flight, and will finish it
     return Step("resume", _aimed(s._replace(next_at=following, previous_at=now), Status.DISPATCHED))
 
@@ -154,6 +158,11 @@ def release(s: Schedule, holder_is_dead: bool, now: int, c: Constants) -> Step |
         return Step("release", freed._replace(tried_at=s.occurrence_at))
     # It ran alone, so this loss is its own fault. Waiting out a lease is delay enough.
     return _failed_once(freed, "release", _delay(s, now, c) if holder_is_dead else None, now, c)
+
+
+def abandon(s: Schedule, worker: str, token: int, now: int, c: Constants) -> Step | None:
+    """The run was interrupted from outside, as by a shutdown. That counts for no more than a crash."""
+    return release(s, True, now, c) if holds(s, worker, token) else None
 
 
 def notice_rewind(s: Schedule, now: int, c: Constants) -> Step | None:

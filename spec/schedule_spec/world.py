@@ -79,7 +79,7 @@ class Claim:
 class Report:
     """A worker speaks of a claim that it believes it holds. Only a renewal has a `length`."""
 
-    verb: Literal["renew", "complete", "retry", "hand_back", "overrun"]
+    verb: Literal["renew", "complete", "retry", "hand_back", "abandon", "overrun"]
     id: int
     worker: str
     token: int
@@ -158,6 +158,8 @@ def _apply(world: World, s: Schedule, action: Update | Control | Report) -> Step
             return rules.retry(s, worker, token, now, c)
         case Report("hand_back", _, worker, token):
             return rules.hand_back(s, worker, token)
+        case Report("abandon", _, worker, token):
+            return rules.abandon(s, worker, token, now, c)
         case Report("overrun", _, worker, token):
             return rules.overrun(s, worker, token)
         case Control("delete"):

@@ -17,7 +17,7 @@ def test_a_stored_format_opens_whole_and_goes_on_running(version, path, clock, r
     runs = []
     registry = registries(path, executor=runs.append, now=clock, autostart=False, queues=["default", "mail"])
     assert {record.prompt: record.status for record in registry.list(status="all")} == {
-        "hourly": "overdue",
+        "hourly": "scheduled",
         "done": "dispatched",
         "fails": "failed",
         "retries": "overdue",

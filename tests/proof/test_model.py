@@ -49,8 +49,8 @@ def test_a_violation_prints_its_shortest_trace(monkeypatch):
 
 
 def test_the_command_prints_each_property_the_bounds_and_the_count():
-    command = [sys.executable, "-m", "schedule_spec", "--model", "leases"]
+    command = [sys.executable, "-m", "schedule_spec", "--model", "pausing"]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert all(name in output for name in (*properties.LAWS, *properties.ALWAYS, *properties.SOMETIMES))
     assert "2 schedules, 2 workers, at most 2 claims" in output
-    assert int(output.split()[-3].replace(",", "")) >= STATES["leases"][0]
+    assert int(output.split()[-3].replace(",", "")) >= STATES["pausing"][0]

@@ -148,7 +148,7 @@ async def test_a_coroutine_that_outlasts_its_timeout_is_cancelled_and_has_failed
 
 
 @on_a_loop
-async def test_errors_and_cancellations_from_elsewhere_are_failed_attempts(opened, clock):
+async def test_errors_are_failed_attempts_but_a_cancellation_from_outside_is_not(opened, clock):
     stuck, errors = Stuck(), [TimeoutError("its own"), asyncio.CancelledError(), SystemExit(1)]
 
     async def execute(rec):
@@ -161,8 +161,10 @@ async def test_errors_and_cancellations_from_elsewhere_are_failed_attempts(opene
         clock.advance(1)
         await stuck.started.wait()
         stuck.task.cancel()
-        reasons = sorted(event.details["error"] for event in await until_logged(reg, "retry", 4))
-    assert [reason.count("CancelledError") for reason in reasons] == [1, 0, 0, 1] and "its own" in reasons[2]
+        reasons = sorted(event.details["error"] for event in await until_logged(reg, "retry", 3))
+        assert [event.details for event in await until_logged(reg, "release")] == [{"reason": "interrupted"}]
+        await reg.dispose(0)
+    assert [reason.count("CancelledError") for reason in reasons] == [0, 0, 1] and "its own" in reasons[1]
 
 
 @on_a_loop
@@ -175,9 +177,10 @@ async def test_a_task_that_is_cancelled_before_its_first_step_gives_its_lease_ba
     async with opened(executor=Stuck()) as reg:
         asyncio.get_running_loop().set_task_factory(cancelling)
         await reg.run_now((await reg.create("p", after=1)).id)
-        await until_logged(reg, "retry")
+        await until_logged(reg, "release")
         asyncio.get_running_loop().set_task_factory(None)
-        assert (await reg.stats()).leases == {}
+        assert (await reg.events())[3].details == {"reason": "interrupted"}
+        await reg.dispose(0)
 
 
 @pytest.mark.parametrize("driven", [True, False], ids=["driver", "sweep"])

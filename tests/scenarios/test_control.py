@@ -125,3 +125,15 @@ class TestWithARunInFlight:
         assert worker().claim() == [] and getattr(reg, outcome)(run)
         clock.run(reg, 60)
         assert host.occurrences == [t(HOUR + 1)]
+
+
+def test_an_occurrence_that_was_begun_before_a_pause_is_still_owed(db, clock, registries):
+    registry = registries(db, now=clock)
+    id = registry.create("report", every=600).id
+    clock.advance(600)
+    assert registry.retry(*registry.claim())
+    for seconds, status, attempt in ((10, "overdue", 1), (600, "scheduled", 0)):
+        registry.pause(id)
+        clock.advance(seconds)
+        record = registry.resume(id)
+        assert (record.status, record.attempt) == (status, attempt)

@@ -105,7 +105,7 @@ class _Session(Session):
 class SQLite(Database):
     words = {  # noqa: RUF012
         "number": "INTEGER PRIMARY KEY AUTOINCREMENT",
-        "integer": "INTEGER",
+        "integer": "INTEGER CHECK ({0} = CAST({0} AS INTEGER))",  # one time typed as text would stall its queue
         "json": "TEXT",
         "id": "",  # every index ends in the row's number as it is
         "seq": "",

@@ -3,6 +3,7 @@
 The modules beside this one are functions of a `Transaction`. A `Store` runs them, and then tells the world.
 """
 
+import threading
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -82,7 +83,9 @@ class Store:
             try:
                 assert hook is not None
                 hook(event)
-            except BaseException:
+            except BaseException as error:
+                if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
+                    raise
                 logger.exception("on_event failed for entry %d", event.seq)
         return result
 

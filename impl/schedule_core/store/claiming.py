@@ -47,6 +47,9 @@ class Worker:
         self.may_hold_suspect = False  # spares every other claim the query
 
 
+Place = tuple[int, str]  # a schedule's number, and its queue
+
+
 class Batch(NamedTuple):
     records: list[ScheduleRecord]
     more: bool = False  # there may be more to claim at once
@@ -60,7 +63,7 @@ def claim(
     *,
     busy: Collection[int],
     expired_by: int | None,
-    only: int | None = None,
+    only: Place | None = None,
 ) -> Batch:
     """Lease up to `limit` schedules that are not `busy`. A lease is taken over if it ended by `expired_by`."""
     if worker.may_hold_suspect:
@@ -109,14 +112,14 @@ def claim(
     return Batch(records, more, blocked)
 
 
-def claimable(tx: Transaction, worker: Worker) -> list[int]:
+def claimable(tx: Transaction, worker: Worker) -> list[Place]:
     """Everything that could be claimed now, in order."""
-    found: list[list[int]] = []
+    found: list[list[Any]] = []
     for queue in worker.queues:
         for source in (_IN_QUEUE, _EXPIRED):
-            sql = f"SELECT json_array({READY_AT}, id) {source}"
+            sql = f"SELECT json_array({READY_AT}, id, queue) {source}"
             found += tx.arrays(sql, queue=queue, expired_by=tx.now)
-    return [number for _, number in sorted(found)]
+    return [(number, queue) for _, number, queue in sorted(found)]
 
 
 def next_ready(tx: Transaction, worker: Worker, busy: Collection[int]) -> int | None:
@@ -128,13 +131,13 @@ def next_ready(tx: Transaction, worker: Worker, busy: Collection[int]) -> int | 
 
 
 def _line(
-    tx: Transaction, worker: Worker, limit: int, busy: Collection[int], expired_by: int | None, only: int | None
+    tx: Transaction, worker: Worker, limit: int, busy: Collection[int], expired_by: int | None, only: Place | None
 ) -> list[list[Any]]:
     """The first candidates, locked. Each queue is read through its own part of the index."""
     sources = [_ONE] if only is not None else [_IN_QUEUE] if expired_by is None else [_IN_QUEUE, _EXPIRED]
-    parameters = {"limit": limit, "expired_by": expired_by, "only": only, "busy": compact(list(busy))}
+    parameters = {"limit": limit, "expired_by": expired_by, "only": only and only[0], "busy": compact(list(busy))}
     line: list[list[Any]] = []
-    for queue in worker.queues:
+    for queue in worker.queues if only is None else only[1:]:
         for source in sources:
             sql = (
                 f"SELECT {_CANDIDATE} AS line {source} {_NOT_BUSY if busy else ''} "

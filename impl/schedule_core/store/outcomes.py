@@ -77,6 +77,14 @@ def hand_back(tx: Transaction, worker: str, records: Collection[ScheduleRecord])
     return len(rows)
 
 
+def abandon(tx: Transaction, worker: str, records: Collection[ScheduleRecord]) -> int:
+    """Free claims whose runs were interrupted from outside. That counts for no more than a crash."""
+    rows = _held(tx, worker, records)
+    for row in rows:
+        lose(tx, row, "interrupted")
+    return len(rows)
+
+
 def overrun(tx: Transaction, worker: str, records: Collection[ScheduleRecord]) -> int:
     rows = _held(tx, worker, records)
     for row in rows:
@@ -85,7 +93,7 @@ def overrun(tx: Transaction, worker: str, records: Collection[ScheduleRecord]) -
 
 
 def lose(tx: Transaction, row: Row, reason: str) -> bool:
-    """Take a lease from a holder that is "dead", or let it go as "expired". True if no attempt is left.
+    """End a lease with no outcome, for the reason "dead", "interrupted" or "expired". True if no attempt is left.
 
     Only a schedule that was running alone is to blame. Waiting for expiry was delay enough.
     """
@@ -96,7 +104,7 @@ def lose(tx: Transaction, row: Row, reason: str) -> bool:
         row.tried_at = row.occurrence_at
     if to_blame:
         row.last_error = "its worker died or froze while running it alone"
-    return _fail(tx, row, "release", worker, counts=to_blame, delay=reason == "dead", reason=reason)
+    return _fail(tx, row, "release", worker, counts=to_blame, delay=reason != "expired", reason=reason)
 
 
 def set_aside(tx: Transaction, row: Row, error: Exception) -> None:

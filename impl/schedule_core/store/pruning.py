@@ -21,6 +21,7 @@ _CENSUS = f"""
     SELECT json_array(id, status NOT IN ('scheduled', 'paused'), (
         SELECT json_array(
             count(*),
+            count(CASE WHEN at > :cutoff AND kind <> 'snapshot' THEN 1 END),
             count(CASE WHEN at <= :cutoff THEN 1 END),
             count(CASE WHEN at <= :cutoff AND kind NOT IN ('create', 'snapshot') THEN 1 END))
         FROM schedule_events WHERE schedule_id = schedules.id))
@@ -35,8 +36,8 @@ def prune(store: Store, age: int, progress: Callable[[int], None] | None = None)
     while census := store.read(Transaction.arrays, _CENSUS, cutoff=cutoff, after=after):
         after = census[-1][0]
         spent, trimmed = [], []
-        for number, finished, (entries, old, old_steps) in census:
-            if is_spent := finished and old == entries:
+        for number, finished, (entries, recent, old, old_steps) in census:
+            if is_spent := finished and not recent:
                 spent.append(number)
             # A lone opening entry stays: a snapshot in its place would save nothing.
             if entries > _SHORT if is_spent else old_steps or old > 1:

@@ -132,15 +132,21 @@ class Row:
         return False
 
     def resume(self, now: int) -> None:
-        if self.next_at is not None and self.next_at <= now:
-            following = load_timing(self.rule).following(self.next_at, now)
-            if following is not None or self.claimed_by is None:  # else its last run, in flight, ends it
-                self.next_at, self.previous_at = following, now
-                if not self._aim():
-                    self.status = "dispatched"
-                    self.free()
-                    return
-        self.status = "scheduled"
+        ended = self.next_at is not None and self.next_at <= now and not self._skip_pause(self.next_at, now)
+        self.status = "dispatched" if ended else "scheduled"
+
+    def _skip_pause(self, waiting: int, now: int) -> bool:
+        """Move past what fell due during a pause. False if nothing is left."""
+        timing = load_timing(self.rule)
+        if self.attempt and timing.latest(waiting, now) == self.occurrence_at:
+            return True  # that one was begun before the pause, and is still owed
+        following = timing.following(waiting, now)
+        if self.claimed_by is None:
+            self._clear_attempts()
+        elif following is None:
+            return True  # its last run is in flight, and will end it
+        self.next_at, self.previous_at = following, now
+        return self._aim()
 
     def run_now(self, now: int) -> None:
         self._undelay()

@@ -1,6 +1,7 @@
 """Making and recognising a store, its indexes, and the fragments of SQL that they depend on."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from ..databases.base import Database, Mode, Session
 from ..databases.tables import TABLES
@@ -28,7 +29,7 @@ _INDEXES = (
     f"UNIQUE INDEX schedules_key ON schedules (key) WHERE {KEYED}",
     "INDEX schedule_events_schedule ON schedule_events (schedule_id{seq})",
 )
-_FREE_TEXT = {"prompt", "job", "payload", "rule", "limits", "stretches", "last_error", "details"}
+_FREE_TEXT = {"prompt", "job", "payload", "rule", "limits", "stretches", "last_error", "details", "created_by", "key"}
 
 
 def array(columns: Iterable[str]) -> str:
@@ -43,8 +44,11 @@ def array(columns: Iterable[str]) -> str:
 def ensure(database: Database, *, create: bool) -> None:
     """Check the format, and make the tables if there are none. What we cannot use is left untouched."""
     with database.session(Mode.READ) as session:
-        if _present(session, database.name):
-            return
+        present = _present(session, database.name)
+    if present:
+        with suppress(ScheduleError):  # a restored backup needs preparing again, but a read-only one cannot be
+            database.prepare()
+        return
     if not create:
         raise ScheduleError("store_error", f"{database.name} holds no schedule-core tables")
     database.prepare()
@@ -53,8 +57,10 @@ def ensure(database: Database, *, create: bool) -> None:
         if _present(session, database.name):
             return
         for table, columns in TABLES.items():
-            body = ",\n".join(f"  {name} {kind}" for name, kind in columns.items())
-            session.execute(f"CREATE TABLE {table} (\n{body}\n)".format_map(database.words), {})
+            body = ",\n".join(
+                f"  {name} {kind.format_map(database.words).format(name)}" for name, kind in columns.items()
+            )
+            session.execute(f"CREATE TABLE {table} (\n{body}\n)", {})
         for index in _INDEXES:
             session.execute(f"CREATE {index}".format_map(database.words), {})
         session.execute("INSERT INTO schedule_meta VALUES ('format', :format)", {"format": str(FORMAT)})
