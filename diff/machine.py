@@ -114,6 +114,16 @@ class Differential(RuleBasedStateMachine):
         own = registry in self.pair.workers and pick != 11
         self.pair.report(self.pair.workers.index(registry) if own else other, verb, record)
 
+    @precondition(lambda self: self.pair.claims)
+    @rule(verb=choice("complete", "retry", "renew"), taker=workers)
+    def speak_after_a_takeover(self, verb, taker):
+        """The taker may be the old holder itself, which only the token tells apart."""
+        registry, record = self.pair.claims[-1]
+        if registry in self.pair.workers:
+            self.pair.now += self.pair.lease
+            self.pair.claim(taker, 5)
+            self.pair.report(self.pair.workers.index(registry), verb, record)
+
     @rule(worker=workers, crashed=choice(True, True, False))
     def restart(self, worker, crashed):
         self.pair.restart(worker, crashed=crashed)

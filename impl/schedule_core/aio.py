@@ -116,6 +116,7 @@ class AsyncScheduleRegistry(ForkAware):
         )
         self._autostart, self._on_event = autostart, on_event
         self._disposed = False
+        self._threads: ThreadPoolExecutor
         self._reset()
         watch(self)
 
@@ -174,8 +175,8 @@ class AsyncScheduleRegistry(ForkAware):
         seconds = duration(timeout, "timeout", least=0) / 1000
         self._disposed = True
         await asyncio.shield(self._elsewhere(partial(self._close, timeout)))
-        threads, self._threads = self._threads, ThreadPoolExecutor(1)  # a later call needs one only to be refused
-        threads.shutdown(wait=False)
+        self._threads.shutdown(wait=False)
+        self._threads = ThreadPoolExecutor(1)  # a later call needs a thread only to be refused on
         if self._hooks and working_for.get() is None and asyncio.current_task() not in self._hooks:
             await asyncio.wait(self._hooks, timeout=seconds)
         self._stop.set()
@@ -197,7 +198,7 @@ class AsyncScheduleRegistry(ForkAware):
         self._opening, self._stop = threading.Lock(), asyncio.Event()
         self._hooks: set[asyncio.Task[None]] = set()
         # Threads of its own, so that a locked store cannot use up the loop's default pool.
-        self._threads: ThreadPoolExecutor = ThreadPoolExecutor(32, "schedule-call")
+        self._threads = ThreadPoolExecutor(32, "schedule-call")
 
     def in_child(self) -> None:
         self._autostart &= self._registry is None  # a child dispatches only if it opens it, or asks to
