@@ -65,7 +65,7 @@ def models(*, deep: bool = False) -> list[Model]:
     """Each puts a different part of the rules under strain. The deep ones allow more claims."""
     outcomes: tuple[Literal["complete", "retry"], ...] = ("complete", "retry")
     return [
-        Model("leases", (_once(1), _every(2, 1)), (0, 1, 2, 3), claims=5 if deep else 2),
+        Model("leases", (_once(1), _every(2, 1)), (0, 1, 2, 3), claims=4 if deep else 2),
         Model("false-future", (_every(1, 1), _once(4)), (0, 1, 2, 4), claims=3 if deep else 2, lease=2),
         Model(
             "limits",
@@ -81,7 +81,7 @@ def models(*, deep: bool = False) -> list[Model]:
             "pausing",
             (_every(2, 1, until=3), _once(1, max_lateness=1)),
             (0, 1, 3),
-            claims=4 if deep else 2,
+            claims=5 if deep else 2,
             controls=("pause", "resume"),
             reports=outcomes,
             mortal=(),

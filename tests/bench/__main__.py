@@ -209,7 +209,8 @@ def main():
         parser.error(f"no such experiment: {', '.join(unknown)}")
     peers = ", ".join(f"{name} {version(name)}" for name in ("huey", "APScheduler", "pgqueuer"))
     print(f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {peers}\n")
-    print("| measure | ours | compared with | ratio |\n|---|---|---|---|")
+    if not options.names or options.names[0] in AGAINST_PEERS:
+        print("| measure | ours | compared with | ratio |\n|---|---|---|---|")
     ratios = {}
     for name in options.names or EXPERIMENTS:
         if name == "postgres" and not postgres.find_binaries():

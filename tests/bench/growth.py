@@ -55,15 +55,16 @@ def calls(db, size):
 
 
 def commands(db):
-    def command(*words):
+    def command(*words, times=3):
         arguments = [sys.executable, "-m", "schedule_core", words[0], "--db", db, *words[1:]]
-        return _timed(lambda: subprocess.run(arguments, stdout=subprocess.DEVNULL, check=True), 3)
+        return _timed(lambda: subprocess.run(arguments, stdout=subprocess.DEVNULL, check=True), times)
 
     key = f"bench-{time.time_ns()}"
     costs = {"add": command("add", "work", "--after", "1h", "--key", key)}
     costs |= {verb: command(verb, key) for verb in ("show", "pause", "resume", "run-now")}
     costs["update"] = command("update", key, "--after", "2h")
-    costs |= {verb: command(verb) for verb in ("list", "log", "status")}
+    costs |= {"list --limit 100": command("list", "--limit", "100"), "log --last 100": command("log", "--last", "100")}
+    costs |= {"status": command("status"), "delete": command("delete", key, times=1)}
     return {f"schedule-core {verb}": cost for verb, cost in costs.items()}
 
 

@@ -183,6 +183,7 @@ def timer_design(db, design, waiting, count, spacing):
             timer.daemon = True
             timer.start()
     tally.wait()
+    time.sleep(0.3)  # so that the last outcome is not what wakes the driver
     step_at, step[0] = time.time(), 3_600
     noticed = stepped.calls[0] if stepped.all_done.wait(5) else float("inf")
     print(json.dumps(tally.lateness() | {"memory": harness.peak_memory(), "step": noticed}), flush=True)
