@@ -253,7 +253,7 @@ class ScheduleRegistry(ForkAware):
             holds = self._has_claimed or (driver is not None and bool(driver.busy()))
             if self._has_claimed:
                 with suppress(ScheduleError):
-                    holds = self._store.read(reading.holds_any, self._worker.name)
+                    holds = self._store.read(claiming.holds, self._worker)
             self._store.database.close(self._lease / 1000 if holds else 0)
             self._closed = True
         atexit.unregister(self._at_exit)

@@ -67,9 +67,9 @@ def claim(
 ) -> Batch:
     """Lease up to `limit` schedules that are not `busy`. A lease is taken over if it ended by `expired_by`."""
     if worker.may_hold_suspect:
-        if _holds(tx, worker, f"losses >= {SUSPICION} AND lease_until > :now"):
+        if holds(tx, worker, f"losses >= {SUSPICION} AND lease_until > :now"):
             return Batch([], blocked=True)
-        worker.may_hold_suspect = _holds(tx, worker, f"losses >= {SUSPICION}")
+        worker.may_hold_suspect = holds(tx, worker, f"losses >= {SUSPICION}")
     limit = min(limit, MAX_BATCH)
     line = _line(tx, worker, limit, busy, expired_by, only)
     more, blocked, weight = len(line) == limit, False, 0
@@ -84,7 +84,7 @@ def claim(
         if row.claimed_by is not None and outcomes.lose(tx, row, "expired"):
             more = True  # its attempts are used up; a recurring one may now have a new place in the line
             break
-        if row.suspect and (taken or _holds(tx, worker, "lease_until > :now")):
+        if row.suspect and (taken or holds(tx, worker, "lease_until > :now")):
             more, blocked = False, True
             break
         if not _take_up(tx, row, intact):
@@ -154,7 +154,8 @@ def _joined(tx: Transaction, query: str, separator: str, **parameters: Any) -> s
     return tx.column(sql, separator=separator, **parameters)[0] or ""
 
 
-def _holds(tx: Transaction, worker: Worker, condition: str) -> bool:
+def holds(tx: Transaction, worker: Worker, condition: str = "TRUE") -> bool:
+    """Whether the worker holds any schedule that meets an SQL condition."""
     sql = f"SELECT id {HELD} AND claimed_by = :worker AND {condition} LIMIT 1"
     return bool(tx.column(sql, worker=worker.name))
 

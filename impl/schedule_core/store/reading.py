@@ -92,10 +92,6 @@ def stats(tx: Transaction) -> Stats:
     return Stats(counts, next(ages), next(ages), leases)
 
 
-def holds_any(tx: Transaction, worker: str) -> bool:
-    return bool(tx.column(f"SELECT id {HELD} AND claimed_by = :worker LIMIT 1", worker=worker))
-
-
 def table(tx: Transaction, name: str, columns: Sequence[str]) -> Iterator[list[Any]]:
     """Every row of a table, in the order of its first column, a few at a time."""
     sql = f"SELECT {array(columns)} FROM {name} WHERE {columns[0]} > :after ORDER BY {columns[0]} LIMIT 200"
