@@ -9,11 +9,11 @@ from schedule_spec.models import models
 
 # The least that each must reach, quick and deep. A rule that cuts the search short shows up here.
 STATES = {
-    "leases": (15_000, 1),
-    "false-future": (45_000, 1),
-    "limits": (40_000, 1),
-    "pausing": (9_000, 1),
-    "new-times": (25_000, 1),
+    "leases": (15_000, 620_000),
+    "false-future": (45_000, 400_000),
+    "limits": (40_000, 490_000),
+    "pausing": (9_000, 340_000),
+    "new-times": (25_000, 220_000),
 }
 CASES = {
     "leases": {"a_stolen_lease", "a_duplicate_run_after_a_crash", "a_rewind_under_a_lease", "a_stale_outcome"},
