@@ -52,7 +52,7 @@ def inner(names):
 
 
 def test_the_spec_has_no_io_no_clock_and_nothing_of_the_library():
-    pure = {"collections", "dataclasses", "enum", "typing", "schedule_spec"}
+    pure = {"collections", "dataclasses", "enum", "functools", "typing", "schedule_spec"}
     for name, _, names in modules("spec", "schedule_spec"):
         assert {full.split(".")[0] for full in names} <= pure | ({"argparse", "sys"} if name == "__main__" else set())
 
