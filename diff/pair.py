@@ -72,7 +72,6 @@ class Pair:
         self.given = {}  # each schedule's definition
         self.claims = []  # every record ever handed out, stale or not, with the registry that got it
         self.log = defaultdict(list)  # the entries that the spec expects, not yet compared
-        self.entry_times = defaultdict(list)
         self.seq = 0
         self.heard = []  # what the hooks were given
         self.seen = Counter()
@@ -205,10 +204,11 @@ class Pair:
 
     def prune(self, index, age):
         self._compare_log()
+        entries = [event for event in self.reader.events() if event.kind != "snapshot"]
         removed = self.acting(index).prune(span(age))
         cutoff, before = when(self.world.now - age), len(self.world.items())
         for id, _ in self.world.items():
-            if max(self.entry_times[f"sch-{id}"]) <= cutoff:
+            if all(event.at <= cutoff for event in entries if event.schedule_id == f"sch-{id}"):
                 self.spec(Control("prune", id))
         assert removed == before - len(self.world.items())
         self.seen["prune"] += removed
@@ -336,7 +336,6 @@ class Pair:
         got = defaultdict(list)
         for event in events:
             got[event.schedule_id].append(event[2:-1])
-            self.entry_times[event.schedule_id].append(event.at)
             self.seq = event.seq
         assert got == self.log
         assert self.heard == (events if hooked else [])
