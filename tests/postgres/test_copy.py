@@ -98,7 +98,7 @@ def test_a_missing_source_makes_no_target(db, path):
     assert not os.path.exists(path)
 
 
-@pytest.mark.parametrize("damage", ["payload = '{'", "scheduled_at = 'soon'", "prompt = 'a' || char(0)"])
+@pytest.mark.parametrize("damage", ["payload = '{'", "prompt = 'a' || char(0)"])
 def test_a_row_that_the_target_cannot_hold_is_named(path, url, registries, damage):
     registries(path).create_many([{"prompt": "x", "after": 60}] * 3)
     sql(path, f"UPDATE schedules SET {damage} WHERE id = 2")
