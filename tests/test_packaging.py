@@ -58,5 +58,5 @@ def test_it_installs_from_a_git_url_with_its_command(tmp_path):
     git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
     for words in (["init"], ["add", "."], ["commit", "-m", "Test"]):
         run(*git, *words, cwd=repository)
-    binaries = install(tmp_path, f"schedule-core[cli] @ git+{repository.as_uri()}")
+    binaries = install(tmp_path, f"schedule-core[cli] @ git+file://localhost{repository}")  # older pips want a host
     assert "daily" in run(binaries / "schedule-core", "list", "--db", "s.db", cwd=tmp_path).stdout
