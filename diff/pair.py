@@ -5,9 +5,9 @@ from contextlib import closing
 from datetime import timedelta
 
 from schedule_core import ScheduleError, ScheduleRegistry, verify
+from schedule_core._model.times import to_datetime
+from schedule_core._store import finish as outcomes
 from schedule_core.audit import as_columns
-from schedule_core.store import outcomes
-from schedule_core.times import to_datetime
 from schedule_spec import Claim, Clock, Control, Crash, Create, Every, Report, Tend, Terms, Update, World, rules, step
 from schedule_spec.state import END_OF_TIME, FINISHED, Schedule, Status
 from tests.rigs.stores import connect, crash, is_postgres, worker_name

@@ -24,9 +24,9 @@ TIMES = ("fuzz/test_times.py",)
 
 RULES, WORLD, STATE = (f"spec/schedule_spec/{name}.py" for name in ("rules", "world", "state"))
 CLAIMING, OUTCOMES, ROW, EDITING, PRUNING = (
-    f"impl/schedule_core/store/{name}.py" for name in ("claiming", "outcomes", "row", "editing", "pruning")
+    f"impl/schedule_core/_store/{name}.py" for name in ("claim", "finish", "row", "edit", "prune")
 )
-DRIVER, TIMING = "impl/schedule_core/driver.py", "impl/schedule_core/timing.py"
+DRIVER, TIMING = "impl/schedule_core/_worker/driver.py", "impl/schedule_core/_model/timing.py"
 
 # fmt: off
 BUGS = [
@@ -88,7 +88,7 @@ BUGS = [
     Bug("dispatch before execute", DRIVER, "        mark, interrupt = working_for",
         "        self._store.write(self._held.record, [(record, None)])\n        mark, interrupt = working_for",
         MACHINE),
-    Bug("a live worker is taken for dead", "impl/schedule_core/databases/presence.py", "os.write(pipe, message)",
+    Bug("a live worker is taken for dead", "impl/schedule_core/_db/sqlite/presence.py", "os.write(pipe, message)",
         "dead.append(worker)", MACHINE),
     Bug("a cancelled row keeps its lease", EDITING, '"cancelled"\n    row.free()', '"cancelled"', GRAPH),
     Bug("a drifting anchor", ROW, ".following(self.next_at, ran)", ".following(now, ran)", DISORDER,
@@ -104,8 +104,8 @@ BUGS = [
         MACHINE),
     Bug("declaring a key again moves it", EDITING, "restart=False", "restart=True", MACHINE),
     Bug("prune removes unfinished work", PRUNING, "finished and not recent", "not recent", MACHINE),
-    Bug("due times round down", "impl/schedule_core/times.py", "up: bool = True", "up: bool = False", TIMES),
-    Bug("a repeated hour is guessed", "impl/schedule_core/times.py", "if first != second:", "if False:", TIMES,
+    Bug("due times round down", "impl/schedule_core/_model/times.py", "up: bool = True", "up: bool = False", TIMES),
+    Bug("a repeated hour is guessed", "impl/schedule_core/_model/times.py", "if first != second:", "if False:", TIMES,
         "has no attribute 'code'"),
     Bug("verify believes any row", "impl/schedule_core/audit.py", "return fault or _compare(state, terms, item)",
         "return fault", ("tests/test_verify.py", "-k", "sqlite")),

@@ -22,7 +22,7 @@ OPTIONS = {"lease": 0.25, "poll": 0.05, "min_interval": 0, "concurrency": 4}
 
 # A fork of a bare server starts in milliseconds, so that a run's time goes on work and not on imports.
 context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload([__name__, "pytest", "schedule_core.databases.postgres"])
+context.set_forkserver_preload([__name__, "pytest", "schedule_core._db.postgres.database"])
 
 
 class SharedClock:

@@ -6,7 +6,7 @@ from collections import Counter
 from datetime import timedelta
 
 from schedule_core import ScheduleError, ScheduleRegistry, verify
-from schedule_core.times import MS, to_datetime
+from schedule_core._model.times import MS, to_datetime
 from tests.rigs.stores import crash
 
 START = 1_893_456_000_000

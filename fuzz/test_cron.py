@@ -10,8 +10,8 @@ import pytest
 
 from fuzz.zone_oracle import DAY, EPOCH, ZONES, changes, offset, utc
 from schedule_core import ScheduleError, cron, preview
+from schedule_core._model.zones import find_zone
 from schedule_core.testing import ManualClock
-from schedule_core.zones import find_zone
 
 ODD_ZONES = [
     "America/New_York",

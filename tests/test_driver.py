@@ -24,7 +24,7 @@ def host():
 @pytest.fixture
 def whole_batches(monkeypatch):
     """Claim more than there are slots for, as the driver does after a run of quick work."""
-    monkeypatch.setattr("schedule_core.pacing.Pace.next_batch", lambda *_: 10)
+    monkeypatch.setattr("schedule_core._worker.pacing.Pace.next_batch", lambda *_: 10)
 
 
 @pytest.fixture(params=["driver", "sweep", "dispose"])
@@ -221,7 +221,7 @@ def test_behind_a_slow_job_outcomes_are_stored_and_waiting_claims_handed_back_at
 
 @pytest.mark.usefixtures("whole_batches")
 def test_a_waiting_claim_that_was_deleted_or_changed_is_not_started(db, registries, host, monkeypatch):
-    monkeypatch.setattr("schedule_core.holdings.FLUSH_TIME", HOUR)
+    monkeypatch.setattr("schedule_core._worker.holdings.FLUSH_TIME", HOUR)
     registry = registries(db, executor=host, concurrency=1)
     _, deleted, paused, moved, reworded, _ = due(registry, "hold", "deleted", "paused", "moved", "old", "untouched")
     host.wait()
@@ -279,7 +279,7 @@ def test_executors_on_many_threads_may_edit_anything_and_their_completions_undo_
 
 @pytest.mark.usefixtures("whole_batches")
 def test_dispose_waits_for_running_work_and_hands_back_the_rest(db, registries, host, monkeypatch):
-    monkeypatch.setattr("schedule_core.holdings.FLUSH_TIME", HOUR)
+    monkeypatch.setattr("schedule_core._worker.holdings.FLUSH_TIME", HOUR)
     before = set(threading.enumerate())
     registry, reader = registries(db, executor=host, concurrency=1), registries(db)
     running, waiting = due(registry, "hold", "waiting")

@@ -16,9 +16,9 @@ LAYERS = [
     {"__init__"},
     {"aio", "testing", "audit"},
     {"registry"},
-    {"driver", "holdings", "pacing", "slots", "tasks", "executors"},
-    {"store"},
-    {"databases"},
+    {"_worker"},
+    {"_store"},
+    {"_db"},
 ]
 
 
@@ -75,13 +75,13 @@ def test_the_command_line_and_the_mcp_server_use_only_public_names():
 
 def test_only_one_module_of_the_library_reads_a_clock():
     readers = {name for name, source, _ in IMPLEMENTATION if re.search(r"datetime\.(now|utcnow|today)\(", source)}
-    assert {name for name in readers | importers("time") if layer(name)} == {"clock"}
+    assert {name for name in readers | importers("time") if layer(name)} == {"_runtime"}
 
 
 def test_only_the_store_holds_sql():
     holders = {name for name, source, _ in IMPLEMENTATION if re.search(r"\b(SELECT|UPDATE|INSERT|PRAGMA) ", source)}
-    assert holders == {"store", "databases"}
-    assert importers("sqlite3", "psycopg") == {"databases"}
+    assert holders == {"_store", "_db"}
+    assert importers("sqlite3", "psycopg") == {"_db"}
 
 
 def test_importing_the_library_loads_no_extra():

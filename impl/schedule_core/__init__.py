@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import ErrorCode, InputError, ScheduleError
-from .previews import preview
-from .records import Action, Event, JobSpec, Rule, ScheduleRecord, Stats, Status
+from ._model.errors import ErrorCode, InputError, ScheduleError
+from ._model.previews import preview
+from ._model.records import Action, Event, JobSpec, Rule, ScheduleRecord, Stats, Status
+from ._model.zones import find_zone
 from .registry import ScheduleRegistry
-from .zones import find_zone
 
 __all__ = [
     "Action",
@@ -30,12 +30,12 @@ __all__ = [
 ]
 
 # Loaded on first use, so that a program pays for asyncio or the spec only if it wants them.
-_LAZY = {"AsyncScheduleRegistry": "aio", "Violation": "audit", "verify": "audit", "copy": "store.copying"}
+_LAZY = {"AsyncScheduleRegistry": "aio", "Violation": "audit", "verify": "audit", "copy": "_store.copy"}
 
 if TYPE_CHECKING:
+    from ._store.copy import copy
     from .aio import AsyncScheduleRegistry
     from .audit import Violation, verify
-    from .store.copying import copy
 else:
 
     def __getattr__(name: str) -> Any:

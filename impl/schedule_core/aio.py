@@ -10,17 +10,17 @@ from functools import partial, wraps
 from inspect import isawaitable
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from . import tasks
-from .databases import Location
-from .errors import InputError, ScheduleError
-from .executors import Caller, Executor, Failure, working_for
-from .forking import ForkAware, watch
-from .logs import logger
-from .records import Event, ScheduleRecord
+from ._db import Location
+from ._model.errors import InputError, ScheduleError
+from ._model.records import Event, ScheduleRecord
+from ._model.times import Duration, duration
+from ._runtime.forking import ForkAware, watch
+from ._runtime.logs import logger
+from ._store.maintain import Survey
+from ._worker import task_pool as tasks
+from ._worker.executor import Caller, Executor, Failure, working_for
+from ._worker.thread_pool import Slots
 from .registry import ScheduleRegistry
-from .slots import Slots
-from .store.tending import Survey
-from .times import Duration, duration
 
 P = ParamSpec("P")
 T = TypeVar("T")

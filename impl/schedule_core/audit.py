@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from schedule_spec import rules
 from schedule_spec.state import END_OF_TIME, Constants, Delay, Every, Lease, Schedule, Status, Stretch, Terms
 
-from .clock import Clock
-from .databases import Location
-from .store import Store, reading
-from .store.pruning import SNAPSHOT
-from .store.transaction import Transaction
+from ._db import Location
+from ._runtime.clock import Clock
+from ._store import Store
+from ._store import read as reading
+from ._store.prune import SNAPSHOT
+from ._store.transaction import Transaction
 
 _C = Constants()
 _UNCHECKED = ("lease_until", "timed_at")  # renewals move these, and are not logged

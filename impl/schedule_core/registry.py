@@ -13,22 +13,27 @@ from datetime import datetime
 from queue import Empty, SimpleQueue
 from typing import Any, Self, Unpack
 
-from . import definition
-from .clock import Clock
-from .databases import Location
-from .definition import Arguments, RuleArguments, check_names, define, reference, whole_number
-from .driver import Driver
-from .errors import InputError, ScheduleError, shown
-from .executors import Caller, Executor, describe, is_async, working_for
-from .forking import ForkAware, watch
-from .previews import upcoming
-from .records import Event, JobSpec, ScheduleRecord, Stats, Status
-from .slots import Slots
-from .store import Store, claiming, editing, outcomes, pruning, reading
-from .store.reading import NO_LIMIT
-from .store.tending import Survey
-from .store.transaction import Transaction
-from .times import Duration, Moment, duration, to_datetime
+from ._db import Location
+from ._model import definition
+from ._model.definition import Arguments, RuleArguments, check_names, define, reference, whole_number
+from ._model.errors import InputError, ScheduleError, shown
+from ._model.previews import upcoming
+from ._model.records import Event, JobSpec, ScheduleRecord, Stats, Status
+from ._model.times import Duration, Moment, duration, to_datetime
+from ._runtime.clock import Clock
+from ._runtime.forking import ForkAware, watch
+from ._store import Store
+from ._store import claim as claiming
+from ._store import edit as editing
+from ._store import finish as outcomes
+from ._store import prune as pruning
+from ._store import read as reading
+from ._store.maintain import Survey
+from ._store.read import NO_LIMIT
+from ._store.transaction import Transaction
+from ._worker.driver import Driver
+from ._worker.executor import Caller, Executor, describe, is_async, working_for
+from ._worker.thread_pool import Slots
 
 
 class ScheduleRegistry(ForkAware):

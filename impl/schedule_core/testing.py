@@ -4,8 +4,8 @@ import math
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from ._model.times import Duration, Moment, duration, instant, to_datetime
 from .registry import ScheduleRegistry
-from .times import Duration, Moment, duration, instant, to_datetime
 
 if TYPE_CHECKING:
     from .aio import AsyncScheduleRegistry

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 from schedule_core import ScheduleError, ScheduleRegistry, verify
-from schedule_core.databases.base import Session
+from schedule_core._db.session import Session
 from tests.rigs.driving import drained, due, kinds, write_lock
 from tests.rigs.processes import die, kill, line_up, obey, worker
 from tests.rigs.stores import eventually

@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 
 from schedule_core import ScheduleRegistry, verify
-from schedule_core.databases import sqlite
+from schedule_core._db.sqlite import database as sqlite
 from tests.rigs.processes import line_up
 from tests.rigs.stores import connect, eventually, sql
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from schedule_core import ScheduleError, ScheduleRegistry, verify
-from schedule_core.databases.base import Mode
+from schedule_core._db.base import Mode
 from tests.rigs.driving import be_impatient, drained, due, kinds, write_lock
 from tests.rigs.stores import eventually, sql
 
@@ -79,7 +79,7 @@ def test_a_full_disk_loses_nothing_and_the_driver_recovers_by_itself(small_disk,
 
 def meets_a_read_only_file(ledger):
     if os.geteuid() == 0:  # root may write to anything
-        importlib.import_module("schedule_core.databases.sqlite")  # while it can still be read
+        importlib.import_module("schedule_core._db.sqlite.database")  # while it can still be read
         os.setuid(65534)
     folder = Path(tempfile.mkdtemp())
     path, calls = folder / "schedules.db", []
@@ -121,7 +121,7 @@ def test_a_lock_held_across_a_completion_repeats_the_write_and_not_the_executor(
 
 
 def test_dispose_returns_though_the_store_is_locked(path, registries, host, monkeypatch):
-    monkeypatch.setattr("schedule_core.databases.sqlite.PATIENCE", HOUR)
+    monkeypatch.setattr("schedule_core._db.sqlite.database.PATIENCE", HOUR)
     registry = registries(path, executor=host)
     due(registry, "hold")
     host.wait()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from schedule_core import JobSpec, verify
-from schedule_core.store.schema import FORMAT
+from schedule_core._store.schema import FORMAT
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from schedule_core.databases import postgres
+from schedule_core._db.postgres import database as postgres
 from tests.rigs.postgres import Server
 from tests.rigs.proxy import Proxy
 from tests.rigs.stores import connect

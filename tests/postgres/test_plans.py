@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from schedule_core.databases.postgres import Postgres
+from schedule_core._db.postgres.database import Postgres
 from tests.rigs.stores import connect, sql
 
 pytestmark = pytest.mark.postgres

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import pytest
 
 from schedule_core import ScheduleError, ScheduleRegistry, verify
-from schedule_core.databases import postgres
-from schedule_core.store import tending
+from schedule_core._db.postgres import database as postgres
+from schedule_core._store import maintain as tending
 from tests.rigs.stores import eventually, sql
 
 pytestmark = pytest.mark.postgres
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.postgres
 @contextmanager
 def uncommitted(call):
     """Run `call` up to the commit of its first change, which happens when the block ends. Yields its future."""
-    arrived, released, finish = threading.Event(), threading.Event(), postgres._Session.finish
+    arrived, released, finish = threading.Event(), threading.Event(), postgres.PostgresSession.finish
 
     def held(session, ending=""):
         if not arrived.is_set() and session.column("SELECT pg_current_xact_id_if_assigned()", {}) != [None]:
@@ -26,7 +26,7 @@ def uncommitted(call):
         finish(session, ending)
 
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor() as pool:
-        patch.setattr(postgres._Session, "finish", held)
+        patch.setattr(postgres.PostgresSession, "finish", held)
         future = pool.submit(call)
         try:
             assert arrived.wait(20), future.exception(0)

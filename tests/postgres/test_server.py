@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import psycopg
 import pytest
 
-from schedule_core import clock as clock_module
 from schedule_core import verify
-from schedule_core.databases import postgres
+from schedule_core._db.postgres import database as postgres
+from schedule_core._runtime import clock as clock_module
 from tests.rigs.stores import eventually, sql
 
 pytestmark = pytest.mark.postgres

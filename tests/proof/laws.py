@@ -5,7 +5,7 @@
 
 from typing import NamedTuple
 
-from schedule_core.timing import Timing
+from schedule_core._model.timing import Timing
 from schedule_spec import rules
 from schedule_spec.properties import LAWS
 from schedule_spec.state import Constants, Delay, Every, Lease, Schedule, Status, Stretch, Terms

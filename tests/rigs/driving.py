@@ -51,4 +51,4 @@ def write_lock(path):
 
 
 def be_impatient(monkeypatch, seconds=0.05):
-    monkeypatch.setattr("schedule_core.databases.sqlite.PATIENCE", seconds)
+    monkeypatch.setattr("schedule_core._db.sqlite.database.PATIENCE", seconds)

@@ -1,0 +1,135 @@
+"""How the workers on one SQLite file wake each other, and prove each other dead.
+
+Each worker holds open a FIFO, named after it, in a folder beside the database. A write to it wakes the
+worker. The kernel drops the read end when the process dies, after which opening it for writing fails
+with ENXIO: that, and nothing else, is proof of death. Where there are no FIFOs (Windows, some file
+systems) all of this does nothing, and workers rely on their poll and on lease expiry.
+"""
+
+import errno
+import os
+import struct
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from ..._runtime.clock import monotonic
+from ..._runtime.forking import ForkAware, no_fork, watch
+
+_MESSAGE = struct.Struct("<q")  # a due time; a write this short is never split
+
+# Workers that were disposed while their work may still be running, and until when they must look alive.
+_lingering: dict["Presence", float] = {}
+
+
+class Presence(ForkAware):
+    def __init__(self, database: str) -> None:
+        self._database, self._folder = database, f"{database}-workers"
+        self._reset()
+        watch(self)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._worker: str | None = None
+        self._pipe: int | None = None
+        self._listener: threading.Thread | None = None
+
+    def enrol(self, worker: str) -> None:
+        if self._worker is not None:
+            return
+        with no_fork, self._lock:
+            if self._worker is None:
+                for _ in range(5 if hasattr(os, "mkfifo") else 0):  # others may tidy up under our hands
+                    with suppress(OSError):
+                        self._pipe = self._open(worker)
+                        break
+                self._worker = worker
+
+    def _open(self, worker: str) -> int:
+        mode = os.stat(self._database).st_mode & 0o666  # whoever may use the database may use these
+        with suppress(FileExistsError):
+            os.mkdir(self._folder, 0o700)
+            os.chmod(self._folder, mode | mode >> 2 & 0o111 | os.stat(self._folder).st_mode & 0o2000)
+        # Under its real name it must never be without a reader, or it would look dead.
+        draft = f"{self._folder}/.{worker}"
+        os.mkfifo(draft, 0o600)
+        pipe = os.open(draft, os.O_RDWR)
+        try:
+            os.chmod(draft, mode)
+            os.rename(draft, f"{self._folder}/{worker}")
+        except OSError:
+            os.close(pipe)
+            raise
+        return pipe
+
+    def listen(self, worker: str, wake: Callable[[int], None]) -> None:
+        def relay(pipe: int) -> None:
+            with suppress(BlockingIOError):  # see leave
+                while self._listener is threading.current_thread():
+                    data = os.read(pipe, 512 * _MESSAGE.size)
+                    wake(min(_MESSAGE.iter_unpack(data))[0] if len(data) % _MESSAGE.size == 0 else 0)
+
+        self.enrol(worker)
+        if self._pipe is not None:
+            self._listener = threading.Thread(target=relay, args=(self._pipe,), name="schedule-listener", daemon=True)
+            self._listener.start()
+
+    def announce(self, due: int) -> None:
+        self._visit(_MESSAGE.pack(due))
+
+    def dead(self) -> list[str]:
+        return self._visit(b"")
+
+    def _visit(self, message: bytes) -> list[str]:
+        """Give every other worker the message, and return those that are dead."""
+        try:
+            workers = os.listdir(self._folder) if os.access(self._folder, os.R_OK) and hasattr(os, "mkfifo") else []
+        except OSError:
+            return []
+        dead = []
+        for worker in workers:
+            if worker == self._worker:
+                continue
+            try:
+                pipe = os.open(f"{self._folder}/{worker}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+                try:
+                    os.write(pipe, message)  # if it is full, its worker has wake-ups enough
+                finally:
+                    os.close(pipe)
+            except OSError as error:
+                if error.errno == errno.ENXIO:
+                    dead.append(worker)
+        return dead
+
+    def forget(self, dead: Iterable[str]) -> None:
+        for worker in dead:
+            with suppress(OSError):
+                os.unlink(f"{self._folder}/{worker}")
+
+    def leave(self, after: float) -> None:
+        """Stop listening now, and go on looking alive for `after` seconds."""
+        listener, self._listener = self._listener, None
+        if listener is not None and self._pipe is not None:
+            os.set_blocking(self._pipe, False)  # it may be full, with the listener already gone
+            with suppress(BlockingIOError):
+                os.write(self._pipe, _MESSAGE.pack(0))
+            listener.join()
+        with no_fork:
+            _lingering[self] = monotonic() + after
+            for presence, until in list(_lingering.items()):
+                over = until <= monotonic() or not os.path.exists(presence._folder)
+                if over and _lingering.pop(presence, None) is not None:
+                    presence._close()
+
+    def _close(self) -> None:
+        pipe, self._pipe = self._pipe, None
+        if pipe is not None and self._worker is not None:
+            self.forget([self._worker])
+            os.close(pipe)
+            with suppress(OSError):
+                os.rmdir(self._folder)
+
+    def in_child(self) -> None:
+        if self._pipe is not None:
+            os.close(self._pipe)  # or the child would keep a dead parent's leases alive
+        self._reset()

@@ -1,0 +1,1 @@
+"""What the process gives us: clocks, forks and logging."""

@@ -1,0 +1,1 @@
+"""The worker: what claims due schedules, runs them and keeps their leases."""
