@@ -9,7 +9,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, tzinfo
 from queue import Empty, SimpleQueue
 from typing import Any, Self, Unpack
 
@@ -85,7 +85,7 @@ class ScheduleRegistry(ForkAware):
         at: Moment | None = None,
         every: Duration | None = None,
         cron: str | None = None,
-        time_zone: str | None = None,
+        time_zone: str | tzinfo | None = None,
         start: Moment | None = None,
         until: Moment | None = None,
         job: JobSpec | None = None,

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from datetime import tzinfo
 from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict
 
@@ -25,7 +26,7 @@ class RuleArguments(TypedDict, total=False):
     at: Moment | None
     every: Duration | None
     cron: str | None
-    time_zone: str | None
+    time_zone: str | tzinfo | None
     start: Moment | None
     until: Moment | None
 
