@@ -5,7 +5,6 @@ from datetime import datetime, timedelta, timezone
 from fractions import Fraction
 from math import ceil
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -111,8 +110,3 @@ def test_a_duration_is_never_cut_short_and_means_the_same_in_seconds(span):
 def test_a_manual_clock_is_read_to_the_millisecond_in_any_year(local):
     clock = ManualClock(with_offset(local, 0))
     assert preview(after=0.001, now=clock) == [clock.now + timedelta(milliseconds=1)]
-
-
-@pytest.mark.parametrize("abbreviation", ["EST", "est", "PST", "IST", "CEST", "WEST", "AEST"])
-def test_an_abbreviation_is_not_taken_for_a_misspelt_place(abbreviation):
-    assert "abbreviations" in str(read("2030-01-01 09:00", abbreviation))

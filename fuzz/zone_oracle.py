@@ -9,7 +9,9 @@ from zoneinfo import ZoneInfo
 
 DAY = 86_400
 EPOCH = datetime(1970, 1, 1)
-ZONES = sorted(name for name in files("tzdata").joinpath("zones").read_text().split() if "/" in name)
+ZONES = sorted(
+    name for name in files("tzdata").joinpath("zones").read_text().split() if name not in ("EST", "MST", "Factory")
+)
 
 
 def data(name):
