@@ -9,7 +9,8 @@ from itertools import pairwise
 import pytest
 
 from fuzz.zone_oracle import DAY, EPOCH, ZONES, changes, offset, utc
-from schedule_core import ScheduleError, cron, preview
+from schedule_core import ScheduleError, preview
+from schedule_core._model import cron
 from schedule_core._model.zones import find_zone
 from schedule_core.testing import ManualClock
 
@@ -30,6 +31,8 @@ ODD_ZONES = [
 ]
 NAMES = {3: "jan feb mar apr may jun jul aug sep oct nov dec".split(), 4: "sun mon tue wed thu fri sat sun".split()}  # noqa: SIM905
 RANGES = [(0, 59), (0, 23), (1, 31), (1, 12), (0, 7)]
+STARS = ("*", "?")
+SIZES = [60, 24, 31, 12, 7]
 
 
 def field(rng, index, near=None):
@@ -39,17 +42,28 @@ def field(rng, index, near=None):
     def spelled(value):
         return NAMES[index][value - low] if index in NAMES and rng.random() < 0.4 else str(value)
 
+    def round_the_end(first, last):
+        """Count on from `first`, as round a dial, until `last` comes up."""
+        dial = [*range(low, low + SIZES[index])] * 3
+        return dial[first - low : dial.index(last, first - low) + 1]
+
     texts, values = [], set()
     for _ in range(rng.choice([1, 1, 1, 2, 3])):
         first = rng.randint(low, high) if near is None else (near + rng.randint(-1, 1)) % (high + 1)
-        last, step = rng.randint(first, high), rng.randint(1, high)
+        last, step = rng.randint(first, high), rng.choice([SIZES[index], 2, *rng.choices(range(1, high + 1), k=4)])
+        star, wraps = rng.choice("**?"), []
+        if first > low:
+            before = rng.randrange(low, first)
+            span, passed = f"{spelled(first)}-{spelled(before)}", round_the_end(first, before)
+            wraps = [(span, passed), (f"{span}/{step}", passed[::step])]
         text, meant = rng.choice(
             [
-                ("*", range(low, high + 1)),
-                (f"*/{step}", range(low, high + 1, step)),
+                (star, range(low, high + 1)),
+                (f"{star}/{step}", range(low, high + 1, step)),
                 *[(spelled(first), [first])] * 3,
                 (f"{first}-{spelled(last) if first else last}", range(first, last + 1)),  # 0-sun is only Sunday
                 (f"{first}-{last}/{step}", range(first, last + 1, step)),
+                *wraps,
             ]
         )
         texts.append(text)
@@ -62,10 +76,10 @@ class Line:
         self.texts, (self.minutes, self.hours, self.days, self.months, weekdays) = zip(*fields, strict=True)
         self.weekdays = {day % 7 for day in weekdays}
         self.text = " ".join(self.texts)
-        self.fixed = not self.texts[0].startswith("*") and not self.texts[1].startswith("*")
+        self.fixed = not self.texts[0].startswith(STARS) and not self.texts[1].startswith(STARS)
 
     def on(self, day):
-        either = all if self.texts[2].startswith("*") or self.texts[4].startswith("*") else any
+        either = all if self.texts[2].startswith(STARS) or self.texts[4].startswith(STARS) else any
         return day.month in self.months and either([day.day in self.days, day.isoweekday() % 7 in self.weekdays])
 
     def matches(self, minute):

@@ -30,14 +30,34 @@ _NICKNAMES = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-_FIELDS = (("minute", 59), ("hour", 23), ("day of month", 31), ("month", 12), ("day of week", 7))
-_LONG_NAMES = (
-    "sunday monday tuesday wednesday thursday friday saturday "
-    "january february march april june july august september october november december"
-).replace(" ", "|")
+_WEEKDAYS = "sunday monday tuesday wednesday thursday friday saturday"
+_MONTHS = "january february march april may june july august september october november december"
+_LONG_NAMES = f"{_WEEKDAYS} {_MONTHS}".replace(" ", "|")
 _SECOND, _DAY = timedelta(seconds=1), 86_400
 _EPOCH_DAY = EPOCH.toordinal()
 _EVERY_CALENDAR = range(date(2000, 1, 1).toordinal(), date(2057, 1, 1).toordinal())  # twice the 28-year cycle
+
+
+class _Field(NamedTuple):
+    name: str
+    lowest: int
+    highest: int
+    size: int  # how many values until it comes round again; Sunday is both 0 and 7
+    names: str = ""
+
+    def number(self, text: str) -> int | None:
+        named = {name[:3]: number for number, name in enumerate(self.names.split(), self.lowest)}
+        number = int(text) if text.isdecimal() else named.get(text)
+        return number if number is not None and self.lowest <= number <= self.highest else None
+
+
+_FIELDS = (
+    _Field("minute", 0, 59, 60),
+    _Field("hour", 0, 23, 24),
+    _Field("day of month", 1, 31, 31),
+    _Field("month", 1, 12, 12, _MONTHS),
+    _Field("day of week", 0, 7, 7, _WEEKDAYS),
+)
 
 
 class _Line(NamedTuple):
@@ -74,7 +94,7 @@ def shortest_gap(line: str, enough: int) -> int:
 def _parse(line: str) -> _Line:
     """Refuses a line that is malformed or never matches."""
     try:
-        text = str(line).strip().lower()
+        text = str(line).strip().lower().replace("?", "*")
         if text.startswith("@") and text not in _NICKNAMES:
             raise CronSimError(f"use one of {', '.join(_NICKNAMES)}")
         fields = _NICKNAMES.get(text, text).split()
@@ -99,7 +119,6 @@ def _hours(field: str) -> list[int]:
 @lru_cache(maxsize=4096)
 def _days(day: str, month: str, weekday: str) -> CronSim:
     month, weekday = (re.sub(_LONG_NAMES, lambda name: name[0][:3], field) for field in (month, weekday))
-    weekday = re.sub(r"\b(mon|tue|wed|thu|fri|sat|[1-7])-(sun|0)\b", r"\1-7", weekday)  # Sunday is also day 7
     _read("0", "0", day, "*", weekday)  # so that what fails below is only the month, or the day within it
     _read("0", "0", "1", month, "0")
     with suppress(CronSimError):
@@ -109,13 +128,29 @@ def _days(day: str, month: str, weekday: str) -> CronSim:
     raise CronSimError("it never matches, since there is no such day")
 
 
-def _read(*fields: str) -> CronSim:
-    for field, (name, highest) in zip(fields, _FIELDS, strict=True):
-        if any(int(step) > highest for step in re.findall(r"/([0-9]+)", field)):
-            raise CronSimError(f"its {name} step is over {highest}, and steps restart in each field: use every=")
-        if re.search(r"(\bl|lw|[0-9]l)/", field, re.IGNORECASE):
-            raise CronSimError(f"its {name} has a step after a last day, which is only one day")
-    return CronSim(" ".join(fields), EPOCH)
+def _read(*texts: str) -> CronSim:
+    unwrapped = []
+    for text, field in zip(texts, _FIELDS, strict=True):
+        if any(int(step) > field.size for step in re.findall(r"/([0-9]+)", text)):
+            raise CronSimError(
+                f"its {field.name} step is over {field.size}, and steps restart in each field: use every="
+            )
+        if re.search(r"(\bl|lw|[0-9]l)/", text, re.IGNORECASE):
+            raise CronSimError(f"its {field.name} has a step after a last day, which is only one day")
+        unwrapped.append(",".join(_unwrap(term, field) for term in text.split(",")))
+    return CronSim(" ".join(unwrapped), EPOCH)
+
+
+def _unwrap(term: str, field: _Field) -> str:
+    """A range that wraps, such as 22-5, as a list. Any other term is left for cronsim to read or refuse."""
+    match = re.fullmatch(r"([0-9a-z]+)-([0-9a-z]+)(?:/(0*[1-9][0-9]*))?", term)
+    if match is None:
+        return term
+    first, last, step = field.number(match[1]), field.number(match[2]), int(match[3] or 1)
+    if first is None or last is None or first <= last:
+        return term
+    values = range(first, last + field.size + 1, step)
+    return ",".join(str((value - field.lowest) % field.size + field.lowest) for value in values)
 
 
 # Local times that match, as seconds since 1970 on a clock that is never changed

@@ -1,15 +1,25 @@
 """Times, durations and rules, in words."""
 
-import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from cronsim import CronSim, CronSimError
 
-from schedule_core import ScheduleError, ScheduleRecord, find_zone
+from schedule_core import ScheduleError, ScheduleRecord, find_zone, preview
 
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
 _SECOND = timedelta(seconds=1)
+_ANY_TIME = datetime(2000, 1, 1)
+# For each field, a line in which only that field varies, and how to read its value from a time.
+_CRON_FIELDS: dict[str, tuple[str, Callable[[datetime], int]]] = {
+    "minute": ("{} * * * *", lambda time: time.minute),
+    "hour": ("0 {} * * *", lambda time: time.hour),
+    "day": ("0 0 {} 1 *", lambda time: time.day),
+    "month": ("0 0 1 {} *", lambda time: time.month),
+    "weekday": ("0 0 * * {}", datetime.isoweekday),
+}
 
 
 def count(number: int, noun: str) -> str:
@@ -70,11 +80,25 @@ def rule(every: timedelta | None, cron: str | None, zone: str | None) -> str:
         return f"every {span(every)}"
     if cron is None:
         return "once"
-    with suppress(CronSimError):  # it does not know @daily and the like, which are words already
-        line = re.sub(r"(?<=MON|TUE|WED|THU|FRI|SAT)-SUN", "-7", cron.upper())
-        text = CronSim(line, datetime(2000, 1, 1)).explain()
+    # cronsim does not know @daily and the like, which are words already. A damaged line is shown as it is.
+    with suppress(CronSimError, ValueError):
+        fields = zip(_CRON_FIELDS, cron.replace("?", "*").split(), strict=True)
+        line = " ".join(",".join(_plain(field, term) for term in text.split(",")) for field, text in fields)
+        text = CronSim(line, _ANY_TIME).explain()
         cron = text[0].lower() + text[1:].replace(" and on ", ", and also on ")  # either day field is enough
     return f"{cron}, {zone} time"
+
+
+@lru_cache(maxsize=1024)
+def _plain(field: str, term: str) -> str:
+    """A term that cronsim can put into words. For one like FRI-MON, the library is asked which values it means."""
+    probe, read = _CRON_FIELDS[field]
+    try:
+        CronSim(probe.format(term), _ANY_TIME)
+    except CronSimError:
+        times = preview(60, cron=probe.format(term), time_zone="UTC", min_interval=0, now=lambda: 0)
+        return ",".join(map(str, sorted(set(map(read, times)))))
+    return term
 
 
 def rule_of(record: ScheduleRecord) -> str:
