@@ -46,7 +46,7 @@ def test_a_plain_install_of_the_wheel_is_whole_typed_and_small(tmp_path):
     listed = run(binaries / "python", "-m", "pip", "freeze", cwd=tmp_path).stdout
     assert len(listed.splitlines()) == 3  # itself, cronsim and tzdata
     refusal = run(binaries / "schedule-core", "list", cwd=tmp_path, check=False)
-    assert refusal.returncode != 0 and "schedule-core[cli]" in refusal.stderr
+    assert refusal.returncode != 0 and "pip install click" in refusal.stderr
 
 
 def test_it_installs_from_a_git_url_with_its_command(tmp_path):

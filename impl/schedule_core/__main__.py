@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 def main() -> None:
     if not all(map(find_spec, ("click", "rich", "tzlocal"))):
-        sys.exit("error: the command line needs an extra: pip install 'schedule-core[cli]'")
+        sys.exit("error: the command line needs the cli extra: pip install click rich tzlocal")
     from .cli import run
 
     sys.exit(run())

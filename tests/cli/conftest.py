@@ -42,6 +42,7 @@ class Command:
     def __init__(self, folder):
         self.folder, self.started = folder, []
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder / "home"), "TZ": "Asia/Shanghai", "TERM": "xterm"}
+        self.env["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")  # the command must run the code that the tests import
 
     def on(self, db):
         self.env["SCHEDULE_CORE_DB"] = db

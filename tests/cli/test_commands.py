@@ -227,11 +227,11 @@ def _python(code, *arguments, env):
     return subprocess.run([sys.executable, "-c", code, *arguments], env=env, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(("missing", "extra"), [("click", "cli"), ("mcp", "mcp")])
-def test_a_missing_extra_gets_its_install_command(cli, missing, extra):
+@pytest.mark.parametrize(("missing", "needed"), [("click", "click rich tzlocal"), ("mcp", "'mcp==2.*'")])
+def test_a_missing_extra_names_the_packages_to_install(cli, missing, needed):
     code = f"import sys; sys.modules[{missing!r}] = None; from schedule_core.__main__ import main; main()"
     done = _python(code, "mcp", env=cli.env)
-    assert done.returncode == 1 and done.stderr.endswith(f": pip install 'schedule-core[{extra}]'\n")
+    assert done.returncode == 1 and done.stderr.endswith(f": pip install {needed}\n")
     assert done.stderr.count("\n") == 1 and not os.path.exists(cli.env["SCHEDULE_CORE_DB"])
 
 

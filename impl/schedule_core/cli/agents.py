@@ -25,7 +25,7 @@ from .options import db_option, location, min_interval_option
 def mcp(owner: str, max_schedules: int, queue: str, min_interval: timedelta) -> None:
     """Give an agent durable reminders, over MCP on stdio."""
     if find_spec("mcp") is None:
-        raise click.ClickException("the MCP server needs an extra: pip install 'schedule-core[mcp]'")
+        raise click.ClickException("the MCP server needs the mcp extra: pip install 'mcp==2.*'")
     if not 0 < len(owner.strip()) <= 255:
         raise click.UsageError("--owner must be a name of 1 to 255 characters")
     with ScheduleRegistry(location(), min_interval=min_interval, queues=[queue]) as registry:
