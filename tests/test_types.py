@@ -20,6 +20,7 @@ async def use(reg: ScheduleRegistry, aio: AsyncScheduleRegistry) -> None:
     reg.create("p", cron="@daily", time_zone=ZoneInfo("Europe/Berlin"))
     reg.update("sch-1", time_zone=find_zone("Asia/Tokyo"))
     await aio.create("p", cron="@daily", time_zone=ZoneInfo("Europe/Berlin"))
+    reg.create("p", every="1h30m", timeout="10m")
     preview(cron="@daily", time_zone=UTC)
     reg.create("p", cron="@daily", time_zone=8)  # type: ignore[arg-type]
 """

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ._model.errors import ErrorCode, InputError, ScheduleError
 from ._model.previews import preview
 from ._model.records import Action, Event, JobSpec, Rule, ScheduleRecord, Stats, Status
+from ._model.times import parse_duration
 from ._model.zones import find_zone
 from .registry import ScheduleRegistry
 
@@ -25,6 +26,7 @@ __all__ = [
     "Violation",
     "copy",
     "find_zone",
+    "parse_duration",
     "preview",
     "verify",
 ]

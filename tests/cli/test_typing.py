@@ -1,5 +1,6 @@
 """What people type, and how it is read back to them."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 import click
@@ -7,39 +8,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from schedule_core import find_zone, preview
+from schedule_core import find_zone, parse_duration, preview
 from schedule_core.cli import parsing, words
 from schedule_core.cli.output import hide_passwords, safe
 
 
 @pytest.mark.parametrize(
-    ("text", "seconds"),
-    {
-        "90": 90,
-        "10m": 600,
-        "1h30m": 5400,
-        "2 days": 172_800,
-        " 1 Hour, and 30 MINUTES ": 5400,
-        "1.5h": 5400,
-        ".5": 0.5,
-        "250ms": 0.25,
-        "1w 1d": 691_200,
-        "\uff11\uff10m": 600,
-    }.items(),
+    ("option", "text", "advice"),
+    [("--after", "6M", "minutes or months"), ("--every", "1h30", "like 90, 10m"), ("--max-attempts", "0", "unlimited")],
 )
-def test_durations_are_read_as_people_type_them(text, seconds):
-    assert parsing.duration(text) == timedelta(seconds=seconds)
-
-
-@pytest.mark.parametrize("text", ["", "m", "-5m", "1h30", "1,5h", "1:30", "1e3", "nan", "5 m x", "1 month", "9" * 30])
-def test_a_duration_is_never_guessed(text):
-    with pytest.raises(ValueError, match=r"not a duration|year 9999"):
-        parsing.duration(text)
+def test_a_value_that_cannot_be_read_gets_advice(cli, option, text, advice):
+    refusal = cli.refuses("add", "x", option, text)
+    assert option in refusal and advice in refusal
 
 
 @given(st.integers(0, 10**13))
 def test_a_duration_that_is_shown_can_be_typed_back(ms):
-    assert parsing.duration(words.span(timedelta(milliseconds=ms))) == timedelta(milliseconds=ms)
+    assert parse_duration(words.span(timedelta(milliseconds=ms))) == timedelta(milliseconds=ms)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +64,60 @@ def test_a_time_is_never_guessed(text):
         parsing.settle_rule({"at": text, "time_zone": "UTC"})
 
 
-def test_a_weekend_is_put_into_words():
-    assert words.rule(None, "0 9 * * sat-sun", "UTC") == "at 09:00 on Saturday and Sunday, UTC time"
+@pytest.fixture
+def unnamed_zone(monkeypatch):
+    """Sets the process's zone, on a machine where tzlocal finds no name, as it does without /etc/localtime."""
+
+    def follow(rule):
+        monkeypatch.setenv("TZ", rule)
+        time.tzset()
+
+    monkeypatch.setattr("tzlocal.get_localzone_name", lambda: None)
+    yield follow
+    monkeypatch.undo()
+    time.tzset()
+
+
+def test_a_machine_with_no_zone_is_on_utc(unnamed_zone):
+    unnamed_zone("")
+    assert parsing.settle_rule({"cron": "@daily"})["time_zone"] == "UTC"
+
+
+@pytest.mark.parametrize("rule", ["GMT0BST,M3.5.0/1,M10.5.0", "GMT0BST,M10.5.0,M3.5.0/1", "UTC-8"])
+def test_a_zone_with_no_name_is_not_taken_for_utc_in_any_season(unnamed_zone, rule):
+    unnamed_zone(rule)
+    with pytest.raises(click.UsageError, match="no IANA name"):
+        parsing.settle_rule({"cron": "@daily"})
+
+
+@pytest.mark.parametrize(
+    ("line", "plain"),
+    {
+        "0 9 ? * MON": "0 9 * * MON",
+        "0 9 1 * ?": "0 9 1 * *",
+        "0 22-2 * * *": "0 0,1,2,22,23 * * *",
+        "50-10/10 23-5/3,12 * * *": "0,10,50 2,5,23,12 * * *",
+        "0 9 30-2 NOV-FEB *": "0 9 1,2,30,31 1,2,11,12 *",
+        "0 9 * * FRI-MON": "0 9 * * 1,5,6,7",
+        "0 9 * * FRIDAY": "0 9 * * 5",
+    }.items(),
+)
+def test_every_spelling_of_a_cron_line_is_put_into_the_right_words(line, plain):
+    assert words.rule(None, line, "UTC") == words.rule(None, plain, "UTC") != f"{plain}, UTC time"
+
+
+@pytest.mark.parametrize(
+    ("line", "text"),
+    {
+        "0 9 * * sat-sun": "at 09:00 on Saturday and Sunday",
+        "*/60 * * * *": "every 60th minute of every hour",
+        "0 */24 * * *": "at minute 0 past every 24th hour",
+        "@daily": "@daily",
+        "0 99-1 * * *": "0 99-1 * * *",
+    }.items(),
+)
+def test_a_cron_line_is_put_into_words_or_shown_as_it_is(line, text):
+    assert words.rule(None, line, "UTC") == f"{text}, UTC time"
 
 
 def test_only_what_a_terminal_would_act_on_is_escaped():

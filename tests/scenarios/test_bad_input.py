@@ -35,7 +35,7 @@ def each(name, values, mention=None, **others):
 
 endless = []
 endless.append(endless)
-NOT_DURATIONS = [NAN, INF, -INF, True, False, "60", [60], t(60)]
+NOT_DURATIONS = [NAN, INF, -INF, True, False, "soon", "6M", "-5m", b"60", [60], t(60)]
 NOT_TIMES = [
     *("2030-02-30T00:00:00Z", "2031-02-29T00:00:00Z", "2030-13-01T00:00:00Z", "2030-06-01T24:00:00Z"),
     *("2030-06-30T23:59:60Z", "2030-06-01T00:00:00+05:60", "2030-06-01T00:00:00+24:00", "2030-06-01+05:00"),
@@ -43,7 +43,8 @@ NOT_TIMES = [
     *("\uff12030-06-01T00:00:00Z", "tomorrow", "", 1_900_000_000, date(2030, 6, 1)),
 ]
 NOT_CRON = ["", "* * * *", "60 * * * *", "0 24 * * *", "0 0 0 * *", "0 0 * 13 *", "0 0 * * 8", "*/0 * * * *"]
-NOT_CRON += ["5-1 * * * *", "0 0 * * funday", "@reboot", "0 0 ? * *", "1,,2 * * * *", 5]
+NOT_CRON += ["0 0 * * funday", "@reboot", "0 0 ?? * *", "1,,2 * * * *", 5]
+NOT_CRON += ["60-1 * * * *", "0 22-5/0 * * *", "0 0 5-0 * *", "0 0 * * 8-1", "0 0 * * FRI-MON#2", "0 0 * FRI-MON *"]
 CASES = {
     "invalid_prompt": each("prompt", ["", " \t\n", "\ud800", "a\0b", None, 5, b"p"], after=1),
     "invalid_selector": [
@@ -68,7 +69,7 @@ CASES = {
         *each("at", ["2030-06-01T09:00:00-05:00"], "-04:00", **NEW_YORK),
         *each("cron", NOT_CRON, time_zone="UTC"),
         *each("cron", ["0 0 9 * * *"], "five fields", time_zone="UTC"),
-        *each("cron", ["*/90 * * * *", "0 */36 * * *", "0 0 */45 * *"], "every=", time_zone="UTC"),
+        *each("cron", ["*/61 * * * *", "0 22-5/25 * * *", "0 0 */45 * *"], "every=", time_zone="UTC"),
         *each("cron", ["0 0 30 2 *", "0 0 31 4,6 *", "0 0 */20 * 1L"], "never matches", time_zone="UTC"),
         *each(
             "job", ["ls", {"kind": "shell"}, JobSpec("", "ls"), JobSpec("sh", None), JobSpec("sh", "\ud800")], after=1
@@ -82,7 +83,7 @@ CASES = {
         *each("at", ["2030-06-01 09:00", datetime(2030, 6, 1)], "time_zone"),
         *each("start", ["2030-06-01 09:00"], "time_zone", every=600),
         *each("cron", ["@daily"], "time_zone"),
-        *each("time_zone", ["EST", "CET", "+01:00", "", "localtime", "Factory", "right/UTC", "../x", 1], "", after=1),
+        *each("time_zone", ["EST", "MST", "+01:00", "", "localtime", "Factory", "right/UTC", "../x", 1], "", after=1),
         *each("time_zone", ["Europe/Berln", "berlin"], "Europe/Berlin'?", after=1),
     ],
     "not_future": [
@@ -155,7 +156,7 @@ def test_bad_options_are_refused_before_a_file_is_made(path):
 
     bad = {
         "lease": [0, NAN, True],
-        "poll": [0, INF, "1"],
+        "poll": [0, INF, "0s"],
         "concurrency": [0, 1.5, True],
         "min_interval": [-1],
         "retention": [-1, NAN],

@@ -3,13 +3,14 @@
 import math
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
 from .errors import InputError, shown
 from .zones import offsets
 
-Duration = float | timedelta
+Duration = float | timedelta | str
 Moment = datetime | str
 
 FIRST = -62_135_596_800_000  # 0001-01-01T00:00:00.000Z
@@ -24,6 +25,21 @@ _TIME = re.compile(
     r"(?::(\d\d)(?:\.(\d+))?(?:([Zz])|([+-])([01]\d|2[0-3]):([0-5]\d))?)?",
     re.ASCII,
 )
+_UNITS = {
+    name: ms
+    for names, ms in (
+        ("ms msec msecs millisecond milliseconds", 1),
+        ("s sec secs second seconds", 1000),
+        ("m min mins minute minutes", 60_000),
+        ("h hr hrs hour hours", 3_600_000),
+        ("d day days", 86_400_000),
+        ("w wk wks week weeks", 604_800_000),
+    )
+    for name in names.split()
+}
+_NUMBER = r"\d+(?:\.\d+)?|\.\d+"
+_PART = re.compile(rf"({_NUMBER})\s*([A-Za-z]+)(?:[\s,]+(?i:and)\b)?[\s,]*")
+_LONGEST_TEXT = 200  # far beyond any real duration, and short enough to search quickly
 
 
 def to_datetime(ms: int) -> datetime:
@@ -41,18 +57,29 @@ def in_range(ms: int, name: str) -> int:
     return ms
 
 
+def parse_duration(text: str) -> timedelta:
+    """Read text like `90`, `10m`, `1h30m` or `2 days`, as every argument that takes a duration does."""
+    return MS * duration(text, "the value", least=0)
+
+
 def duration(value: object, name: str, *, least: int | None = 1) -> int:
-    """Seconds or a timedelta, as at least `least` milliseconds."""
+    """Seconds, a timedelta or text, as at least `least` milliseconds."""
     if type(value) is int:
         ms = value * 1000
     elif isinstance(value, timedelta):
         ms = value // MS + bool(value % MS)
+    elif isinstance(value, str):
+        try:
+            ms = _read_duration(value)
+        except ValueError as advice:
+            raise InputError("invalid_rule", f"{name} {shown(value)} {advice}") from None
     elif isinstance(value, float | Real) and not isinstance(value, bool) and math.isfinite(seconds := _bounded(value)):
         # Round to the microsecond first, so that 0.1 + 0.2 is 300 ms and not 301.
         ms = -(-round(seconds * 1e6) // 1000) or int(math.copysign(seconds != 0, seconds))
     else:
         raise InputError(
-            "invalid_rule", f"{name} must be a finite number of seconds or a timedelta, not {shown(value)}"
+            "invalid_rule",
+            f"{name} must be a finite number of seconds, a timedelta or text like '10m', not {shown(value)}",
         )
     if least is not None and ms < least:
         limit = "more than zero" if least else "zero or more"
@@ -60,6 +87,30 @@ def duration(value: object, name: str, *, least: int | None = 1) -> int:
     if ms > LAST - FIRST:
         raise InputError("time_out_of_range", f"{name} reaches past the year 9999")
     return ms if ms > 0 else max(ms, FIRST - LAST)
+
+
+@lru_cache(maxsize=256)
+def _read_duration(text: str) -> int:
+    from fractions import Fraction  # exact, and loaded only by programs that give text
+
+    typed = text.strip() if len(text) <= _LONGEST_TEXT else ""
+    if re.fullmatch(_NUMBER, typed):
+        typed += "s"
+    parts = _PART.findall(typed)
+    if not parts or _PART.sub("", typed) or any(unit.lower() not in _UNITS for _, unit in parts):
+        if re.search(r"\d\s*(mo|y)", typed, re.IGNORECASE):
+            raise ValueError("is not a duration: months and years vary in length, so count days or use a cron line")
+        raise ValueError("is not a duration: write it like 90, 10m, 1h30m or '2 days'")
+    total, after_hours = Fraction(), False
+    for number, unit in parts:
+        if unit == "M" and not after_hours:  # 1H30M can only be minutes
+            raise ValueError(
+                f"is ambiguous, since M may be minutes or months: write {number}m for minutes; "
+                "for months, count days or use a cron line"
+            )
+        total += Fraction(number) * _UNITS[unit.lower()]
+        after_hours = _UNITS[unit.lower()] == _UNITS["h"]
+    return math.ceil(total)
 
 
 def _bounded(number: Any) -> float:

@@ -2,51 +2,29 @@
 
 import json
 import re
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from fractions import Fraction
 from typing import Any
 
 import click
 from click.types import FuncParamType
 
-from schedule_core import InputError, find_zone
+from schedule_core import InputError, find_zone, parse_duration
 
-_UNITS = {
-    name: seconds
-    for names, seconds in (
-        ("ms msec msecs millisecond milliseconds", Fraction(1, 1000)),
-        ("s sec secs second seconds", 1),
-        ("m min mins minute minutes", 60),
-        ("h hr hrs hour hours", 3600),
-        ("d day days", 86_400),
-        ("w wk wks week weeks", 604_800),
-    )
-    for name in names.split()
-}
-_NUMBER = r"\d+(?:\.\d+)?|\.\d+"
-_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)(?:[\s,]+and\b)?[\s,]*")
 _DAY = re.compile(r"(TODAY|TOMORROW|\d{4}-\d\d-\d\d)(?: AT | |T)")
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I%p", "%I:%M%p")
 _OFFSET = re.compile(r":\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)$")
 _NO_SECONDS = re.compile(r"[T ]\d\d:\d\d(?=[Z+-])")
 
 
-def duration(text: str) -> timedelta:
-    typed = text.strip().lower()
-    if re.fullmatch(_NUMBER, typed):
-        typed += "s"
-    parts = _PART.findall(typed)
-    if not parts or _PART.sub("", typed) or any(unit not in _UNITS for _, unit in parts):
-        varies = "months and years vary in length, so count days or use --cron"
-        advice = varies if re.search(r"\d\s*(mo|y)", typed) else "write it like 90, 10m, 1h30m or '2 days'"
-        raise ValueError(f"{text!r} is not a duration: {advice}")
-    seconds = sum(Fraction(number) * _UNITS[unit] for number, unit in parts)
-    if seconds > timedelta.max.days * 86_400:
-        raise ValueError(f"{text!r} reaches past the year 9999")
-    return timedelta(microseconds=-(-seconds * 1_000_000 // 1))
+def _duration(text: str) -> timedelta:
+    try:
+        return parse_duration(text)
+    except InputError as error:
+        raise ValueError(error.message.replace("use a cron line", "use --cron")) from None
 
 
 def _json(text: str) -> Any:
@@ -65,13 +43,19 @@ def _attempts(text: str) -> int | str:
 
 
 def _type(name: str, parse: Callable[[str], Any]) -> Any:
-    kind = FuncParamType(parse)
+    def convert(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:  # click 8.2 would show only the value, without our advice
+            raise click.BadParameter(str(error)) from None
+
+    kind = FuncParamType(convert)
     kind.name = name
     return kind
 
 
 UNLIMITED = "unlimited"
-DURATION, JSON, ATTEMPTS = _type("duration", duration), _type("json", _json), _type("count", _attempts)
+DURATION, JSON, ATTEMPTS = _type("duration", _duration), _type("json", _json), _type("count", _attempts)
 
 
 def settle_rule(given: dict[str, Any], stored_zone: str | None = None) -> dict[str, Any]:
@@ -106,13 +90,16 @@ def _local_time(text: str, now: datetime) -> str | None:
 def _machine_zone() -> str:
     from tzlocal import get_localzone_name
 
+    names = []
+    with suppress(LookupError), warnings.catch_warnings(action="ignore"):
+        names.append(get_localzone_name())
+    if time.tzname == ("UTC", "UTC"):  # as on a machine with no /etc/localtime, where tzlocal finds no name
+        names.append("UTC")
     now = datetime.now(UTC)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            zone = find_zone(get_localzone_name())
-    except (InputError, LookupError):
-        zone = None
-    # tzlocal passes over a TZ that is no name, such as JST-9, though the machine's clock follows it.
-    if zone is None or now.astimezone(zone).utcoffset() != now.astimezone().utcoffset():
-        raise click.UsageError("this machine's time zone has no IANA name: give one, such as --tz Europe/Berlin")
-    return zone.key
+    for name in names:
+        with suppress(InputError):
+            zone = find_zone(name)
+            # tzlocal passes over a TZ that is no name, such as JST-9, though the machine's clock follows it.
+            if now.astimezone(zone).utcoffset() == now.astimezone().utcoffset():
+                return zone.key
+    raise click.UsageError("this machine's time zone has no IANA name: give one, such as --tz Europe/Berlin")
