@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from schedule_core._db.postgres import database as postgres
+from schedule_core._db.postgres import channel
 from tests.rigs.postgres import Server
 from tests.rigs.proxy import Proxy
 from tests.rigs.stores import connect
@@ -34,4 +34,4 @@ def own_server():
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(postgres, "SILENCE", 1)
+    monkeypatch.setattr(channel, "SILENCE", 1)

@@ -69,9 +69,9 @@ def test_followers_of_the_log_wait_for_each_transaction_of_a_connection(registry
         application.commit()
 
 
-def test_a_connection_to_another_store_is_refused(server, registry, registries):
-    other = registries(other_url := server.new_store())
-    for connection in (connect(other_url), connect(server.new_store()), sqlite3.connect(":memory:")):
+def test_a_connection_to_another_database_is_refused(server, registry, registries):
+    other = registries(other_url := server.new_database())
+    for connection in (connect(other_url), connect(server.url("template1")), sqlite3.connect(":memory:")):
         with closing(connection), pytest.raises(InputError, match="connection"):
             registry.create("x", after=60, connection=connection)
     assert other.list() == []

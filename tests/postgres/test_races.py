@@ -8,6 +8,7 @@ import pytest
 
 from schedule_core import ScheduleError, ScheduleRegistry, verify
 from schedule_core._db.postgres import database as postgres
+from schedule_core._db.postgres import transactions
 from schedule_core._store import maintain as tending
 from tests.rigs.stores import eventually, sql
 
@@ -207,7 +208,7 @@ def test_the_loser_of_a_deadlock_tries_again_unseen(url, pair, application):
 
 
 def test_a_row_locked_for_too_long_is_store_busy(pair, due, application, monkeypatch):
-    monkeypatch.setattr(postgres, "_SETTINGS", postgres._SETTINGS.replace("10000", "50"))
+    monkeypatch.setattr(transactions, "LOCK_WAIT", 0.05)
     application.execute("SELECT FROM schedules FOR UPDATE")
     with pytest.raises(ScheduleError) as caught:
         pair[0].delete(due)

@@ -65,5 +65,5 @@ def test_without_the_extra_the_error_names_the_install_command(url):
         "import sys; sys.modules['psycopg'] = None; import schedule_core; schedule_core.ScheduleRegistry(sys.argv[1])"
     )
     printed = subprocess.run([sys.executable, "-c", program, url], capture_output=True, text=True).stderr
-    assert printed.endswith("pip install 'schedule-core[postgres]'\n")
+    assert printed.endswith("pip install 'psycopg[binary]'\n")
     assert PASSWORD not in printed

@@ -139,7 +139,7 @@ def test_the_child_of_a_fork_shares_no_connection_with_its_parent(url, registrie
     registry.create("held", after=0.001, queue="manual")
     manual = registries(url, queues=["manual"])
     (held,) = eventually(manual.claim)
-    line = registry._store.database._listener.fileno()
+    line = registry._store.database._listener.connection.fileno()
     if not (child := os.fork()):
         code = 1
         try:

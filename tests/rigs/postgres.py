@@ -61,6 +61,14 @@ class Server:
             connection.execute(f"CREATE SCHEMA {schema}")
         return f"{self.url()}?options=-csearch_path%3D{schema}"
 
+    def new_database(self, options=""):
+        import psycopg
+
+        name = f"database_{next(self._schemas)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE template0 {options}")
+        return self.url(name)
+
     def __enter__(self):
         return self
 

@@ -76,8 +76,8 @@ def test_it_fires_no_hook_and_a_running_worker_notices_by_itself(worker, host, a
     assert heard == ["claim", "dispatch"]
 
 
-def test_a_connection_to_another_database_is_refused(reg, new_db, registries):
-    other = new_db()
+def test_a_connection_to_another_database_is_refused(reg, store, new_db, registries, request):
+    other = request.getfixturevalue("server").new_database() if store == "postgres" else new_db()
     elsewhere = registries(other)
     with closing(connect(other)) as stranger:
         for connection in (stranger, stranger.cursor(), "connection"):

@@ -3,28 +3,51 @@
 import os
 import re
 
-from .._model.errors import InputError, ScheduleError, shown
+from .._model.errors import InputError, ScheduleError
 from .base import Database
 
 Location = str | os.PathLike[str]
 
+_SETTING = (
+    r"host(addr)?|port|dbname|user(name| ?id)?|uid|pass(word|file)|pwd|service|options|ssl\w*|gss\w*|krbsrvname"
+    r"|\w+_timeout|\w*application_name|client_encoding|keepalives\w*|target_session_attrs|channel_binding|require\w+"
+    r"|load_balance_hosts|\w+_protocol_version|oauth_\w+|replication|server|database|data source|driver|dsn|pg[a-z]+"
+)
+# What is meant as the address of a database, and so must not become the name of a file. The first match advises.
+_NOT_PATHS = {
+    r"""^["'`“‘].*["'`”’]$""": "take the quotes off",  # noqa: RUF001
+    r"^(\$\w+|\$\{.*\}|%\w+%)$": "give the variable's value, not its name",
+    r"^(file:)?:memory:|^file:.*mode=memory": "a store in memory would not be durable",
+    r"^(file|sqlite3?):": "give the path alone",
+    r"^jdbc:": "take 'jdbc:' off",
+    rf"^({_SETTING})\s*=|[\s;](password|pwd)\s*=": "put settings after the '?', as in postgresql://?service=name",
+    # A path function leaves one slash of a URL's two, and may put a folder in front.
+    r"..://|^\w[\w+]+:/|(^|[/\\])postgres(ql)?(\+\w+)?:|^(//)?[^/\\]*:[^/\\]*@|^[\w.-]{2,}:\d+/": "this is neither",
+}
+
 
 def open_database(db: Location, *, create: bool) -> Database:
+    """No message quotes more of `db` than its scheme: the rest may hold a password."""
     name = os.fspath(db) if isinstance(db, os.PathLike) else db
-    if not isinstance(name, str) or name.strip() in ("", ":memory:"):
-        raise InputError("invalid_rule", f"db must be a file's path or a postgresql:// URL, not {shown(db)}")
-    url = re.fullmatch(r"\s*([a-z][a-z0-9+]+)://(.*?)\s*", name, re.IGNORECASE | re.DOTALL)
-    if url is None:
-        if re.match(r"\s*(postgres(ql)?(\+\w+)?:|(host|hostaddr|dbname|user|password|port)\s*=)", name, re.IGNORECASE):
-            raise InputError("invalid_rule", "db must be a file's path or a URL like postgresql://user@host/database")
-        from .sqlite.database import SQLite
+    if not isinstance(name, str):
+        raise _refusal(f", not {type(name).__name__}")
+    if not (text := name.strip()):
+        raise _refusal(", not empty")
+    if url := re.fullmatch(r"([a-z][\w+]+)://(.*)", text, re.IGNORECASE | re.DOTALL):
+        if url[1].lower().partition("+")[0] not in ("postgresql", "postgres"):
+            raise _refusal(f", not a {url[1]}:// URL")
+        try:
+            from .postgres.database import Postgres
+        except ImportError:
+            raise ScheduleError("store_error", "PostgreSQL needs psycopg: pip install 'psycopg[binary]'") from None
+        return Postgres(f"postgresql://{url[2]}")
+    for pattern, advice in _NOT_PATHS.items():
+        if re.search(pattern, text, re.IGNORECASE | re.DOTALL):
+            raise _refusal(f": {advice}")
+    from .sqlite.database import SQLite
 
-        return SQLite(name, create=create)
-    # Only the scheme is ever quoted: the rest may hold a password.
-    if url[1].lower().partition("+")[0] not in ("postgresql", "postgres"):
-        raise InputError("invalid_rule", f"db must be a file's path or a postgresql:// URL, not a {url[1]}:// URL")
-    try:
-        from .postgres.database import Postgres
-    except ImportError:
-        raise ScheduleError("store_error", "PostgreSQL needs an extra: pip install 'schedule-core[postgres]'") from None
-    return Postgres(f"postgresql://{url[2]}")
+    return SQLite(name, create=create)
+
+
+def _refusal(reason: str) -> InputError:
+    return InputError("invalid_rule", f"db must be a file's path or a URL like postgresql://user@host/name{reason}")

@@ -1,4 +1,4 @@
-"""What the store needs from a database, and the connection pool that both dialects use.
+"""What the store needs from a database, and a pool for connections that cost too little to need a cap.
 
 The store writes its SQL once, in a blend that each dialect translates: `:name` parameters, `IN :ids` for
 a JSON array of integers, SQLite's JSON functions and index hints, and PostgreSQL's `FOR UPDATE`.
@@ -80,10 +80,13 @@ class Database(ForkAware, ABC):
     def before_fork(self) -> None:
         self._drop_idle()
 
-    @contextmanager
-    def _borrow(self) -> Iterator[Any]:
+    def _require_open(self) -> None:
         if self._closed:
             raise ScheduleError("store_error", "this registry has been disposed: open a new one")
+
+    @contextmanager
+    def _borrow(self) -> Iterator[Any]:
+        self._require_open()
         with no_fork:
             try:
                 connection = self._idle.pop()

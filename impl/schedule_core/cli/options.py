@@ -72,7 +72,7 @@ def location() -> str:
 
 
 def is_url(db: str) -> bool:
-    return re.match(r"\s*[\w+]+://", db) is not None
+    return re.match(r"\s*[a-z][\w+]+://", db, re.IGNORECASE) is not None
 
 
 def never_used() -> bool:

@@ -1,140 +1,117 @@
-"""PostgreSQL: many writers at once, on many machines, all going by the server's clock."""
+"""A store on a server: opening it, lending its connections, and saying what went wrong."""
 
-import os
-import re
-import threading
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import psycopg
 from psycopg import errors
-from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
+from psycopg.pq import PipelineStatus, TransactionStatus
+from psycopg.sql import quote
 
 from ..._model.errors import InputError, ScheduleError
-from ..._runtime.clock import monotonic
-from ..._runtime.forking import no_fork
-from ..base import PATIENCE, Conflict, Database, Mode
+from ..base import Conflict, Database, Mode
 from ..session import Session
-from .session import CLOCK, MARK, MARK_ONCE, WORDS, PostgresSession
+from . import address, transactions
+from .channel import ApplicationChannel, OwnChannel
+from .listener import Listener
+from .pool import Connection, Pool
+from .session import WORDS, PostgresSession
 
-SILENCE = PATIENCE + 5  # seconds without an answer, after which a connection counts as cut
-
-_IDENTITY = """SELECT concat_ws('/', extract(epoch FROM pg_postmaster_start_time()), current_database(),
-    CAST(to_regclass('schedule_meta') AS oid))"""
-
-
-def _settings(**values: object) -> str:
-    """They are local to one transaction, so that they work through a pooler."""
-    return "".join(f"SET LOCAL {name} = {value};" for name, value in values.items())
-
-
-# Every statement has an index, and the planner is left no other choice.
-_PLANS = dict.fromkeys(("jit", "enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_hashjoin"), "off")
-_SETTINGS = _settings(lock_timeout=int(PATIENCE * 1000), **_PLANS)
-
-
-def _begin(mode: Mode) -> str:
-    if mode is Mode.READ:  # each statement is a transaction of its own, so there is none to end
-        return f"SELECT {CLOCK}"
-    if mode is Mode.SNAPSHOT:
-        return f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS} SELECT {CLOCK}"
-    # These free a cut-off worker's rows, whether the server is waiting to hear from it or to send to it.
-    limits = _settings(idle_in_transaction_session_timeout=int(SILENCE * 1000), tcp_user_timeout=int(SILENCE * 1000))
-    # Every write is synced: workers outlive a server crash, so a lost claim would give its token out twice.
-    return f"""BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}{limits} SELECT {CLOCK}, {MARK},
-        CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
-
-
-class _Connection(psycopg.Connection[Any]):
-    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        return super().wait(_until_silent(gen), 0.5, timeout)
-
-
-def _until_silent(exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    """Give up when no byte moves for too long. TCP never would, where a proxy keeps the line open."""
-    heard, ready = monotonic(), None
-    try:
-        while True:
-            if ready := (yield exchange.send(ready)):
-                heard = monotonic()
-            elif monotonic() - heard > SILENCE:
-                raise psycopg.OperationalError(f"no answer for {SILENCE:g} s")
-    except StopIteration as end:
-        return end.value
+_IDENTITY = """concat_ws('/', extract(epoch FROM pg_postmaster_start_time()),
+    (SELECT oid FROM pg_database WHERE datname = current_database()))"""
+_ENCODINGS = ("UTF8", "SQL_ASCII")  # those that hold any text. The second stores whatever bytes it is given
 
 
 class Postgres(Database):
     words = WORDS
 
     def __init__(self, url: str) -> None:
-        try:
-            settings: dict[str, Any] = conninfo_to_dict(url)
-            host, port, database = (settings.get(part, "") for part in ("host", "port", "dbname"))
-            # Messages quote these three, and a slip in the URL can put some of the password in any of them.
-            sound = re.fullmatch("[0-9,]*", port) and not re.search("[@=]", host + database)
-        except (psycopg.Error, ValueError):
-            sound = False  # and libpq's own message would quote the URL
-        if not sound or "\0" in url:
-            raise InputError(
-                "invalid_rule",
-                "the PostgreSQL URL is malformed: write postgresql://user:password@host:port/database?name=value, "
-                "and percent-encode any @, / or % in the password",
-            )
-        # Keepalives stop a firewall from forgetting a connection that waits in the pool.
-        defaults = {"connect_timeout": int(PATIENCE), "keepalives_idle": 60, "application_name": "schedule-core"}
-        self._settings: dict[str, Any] = defaults | settings | {"client_encoding": "utf8"}
-        self.name = f"postgresql://{host}{port and ':'}{port}/{database}"
-        self._identity: str | None = None
-        self._listener: _Connection | None = None
-        self._stop = threading.Event()
+        self._address = address.parse(url)
+        self.name = self._address.name
+        self._callers = Pool(self._connect, self._reusable, size=6, patient=4)
+        # Never lent to callers, so the worker keeps what it has opened even when the server is full.
+        self._workers = Pool(self._connect, self._reusable, size=2, patient=2)
+        self._listener = Listener(self._connect, through_pooler=self._address.listen)
         super().__init__()
+        self._idle = self._callers.idle
+        try:
+            self._identity, self._search = self._examine()
+        except BaseException:
+            self.close()
+            raise
 
-    def _connect(self) -> _Connection:
-        return _Connection.connect(autocommit=True, prepare_threshold=None, **self._settings)
+    def _examine(self) -> tuple[str, str]:
+        """Refuse a database that we cannot use. Returns its identity, and the SQL that selects our schema."""
+        path = self._address.search_path
+        choose = "" if path is None else f"SELECT set_config('search_path', {quote(path)}, true);"
+        look = f"{choose} SELECT {_IDENTITY}, current_schema(), current_setting('server_encoding')"
+        try:
+            with self._callers.borrow() as (connection, _):
+                identity, schema, encoding = OwnChannel(connection).run(look).row()
+        except psycopg.Error as error:
+            raise self._mapped(error) from None
+        if encoding not in _ENCODINGS:
+            raise ScheduleError(
+                "store_error",
+                f"{self.name} has the encoding {encoding}, which cannot hold all text: use a database made with "
+                "ENCODING 'UTF8', and move any schedules there with pg_dump",
+            )
+        if schema is None:
+            raise ScheduleError(
+                "store_error",
+                f"{self.name} has no schema {path or 'on its search path'} that this role may use: "
+                "create it, or grant USAGE on it",
+            )
+        return identity, transactions.search_only(schema)
 
-    def _reusable(self, connection: _Connection) -> bool:
-        return connection.pgconn.transaction_status == TransactionStatus.IDLE
+    def _connect(self) -> Connection:
+        connection = psycopg.connect(autocommit=True, prepare_threshold=None, **self._address.settings)
+        connection.pgconn.nonblocking = 1  # or sending to a silent server could wait for ever
+        return connection
+
+    def _reusable(self, connection: Connection) -> bool:
+        return connection.info.transaction_status == TransactionStatus.IDLE
 
     @contextmanager
-    def session(self, mode: Mode, *, for_worker: bool = False) -> Iterator[Session]:
-        pooled, session = bool(self._idle), None
+    def session(self, mode: Mode, *, for_worker: bool = False) -> Iterator[PostgresSession]:
+        self._require_open()
+        pool, loan, session = self._workers if for_worker else self._callers, None, None
         try:
-            with self._borrow() as connection:
-                session = PostgresSession(connection, _begin(mode), _SETTINGS if mode is Mode.READ else "")
-                try:
-                    yield session
-                except (ScheduleError, errors.UniqueViolation):
-                    connection.rollback()  # it is sound, and so worth keeping
-                    raise
-                session.finish("" if mode is Mode.READ else "COMMIT")
+            with (
+                pool.borrow() as (connection, loan),
+                transactions.own(connection, mode, self._search, patient=loan.patient) as session,
+            ):
+                yield session
         except psycopg.Error as error:
-            if isinstance(error, psycopg.OperationalError) and (error.sqlstate or "57P").startswith("57P"):
-                self._drop_idle()  # the line is cut or the server has gone, so the others are no better
-                if pooled and session is None:
+            if loan is not None and _is_cut(error):
+                self._drop_idle()  # the others are no better
+                if loan.reused and session is None:
                     raise Conflict("store_error", f"lost the connection to {self.name}") from None
+            if loan is not None and not loan.patient and isinstance(error, errors.LockNotAvailable):
+                pool.give_way()
+                raise Conflict("store_busy", str(self._mapped(error))) from None
             raise self._mapped(error) from None
 
     @contextmanager
-    def join(self, connection: Any) -> Iterator[Session]:
+    def join(self, connection: object) -> Iterator[Session]:
         if not isinstance(connection, psycopg.Connection):
             raise InputError(
                 "invalid_rule", f"connection must be a psycopg.Connection, not {type(connection).__name__}"
             )
         isolation = None
         try:
-            # Unless it autocommits, this begins its transaction, which makes the block below a savepoint.
-            look = f"SELECT {CLOCK}, ({_IDENTITY}), current_setting('transaction_isolation')"
-            identity, isolation = PostgresSession(connection, look).opening
+            if not connection.closed and connection.info.pipeline_status != PipelineStatus.OFF:
+                raise InputError("invalid_rule", "connection is in pipeline mode: call this outside its pipeline()")
+            # Unless it autocommits, this begins its transaction, which makes our part a savepoint.
+            look = f"SELECT {_IDENTITY}, current_setting('transaction_isolation')"
+            identity, isolation = ApplicationChannel(connection).run(look).row()
             if identity != self._identity:  # ours changes when the server restarts
                 with self.session(Mode.READ) as ours:
-                    (self._identity,) = ours.column(_IDENTITY, {})
+                    (self._identity,) = ours.channel.run(f"SELECT {_IDENTITY}").row()
             if identity != self._identity:
                 raise InputError("invalid_rule", f"connection is not to this registry's database, {self.name}")
-            with connection.transaction():
-                yield (session := PostgresSession(connection, f"SELECT {CLOCK}, {MARK_ONCE}"))
-                session.finish()
+            with transactions.joined(connection, self._search) as session:
+                yield session
         except psycopg.Error as error:
             # At a stricter level a second try would see the same snapshot, and lose again.
             raise self._mapped(error, again=isolation == "read committed") from None
@@ -149,32 +126,22 @@ class Postgres(Database):
         return ScheduleError("store_error", f"cannot use {self.name}: {text}")
 
     def listen(self, worker: str, wake: Callable[[int], None]) -> None:
-        threading.Thread(target=self._relay, args=(wake,), name="schedule-listener", daemon=True).start()
-
-    def _relay(self, wake: Callable[[int], None]) -> None:
-        while not self._stop.is_set():
-            with suppress(psycopg.Error):  # the poll covers any gap
-                with no_fork:
-                    connection = self._listener = self._connect()
-                with closing(connection):
-                    connection.execute("LISTEN schedule_core")
-                    wake(0)  # for whatever was announced while nobody listened
-                    check_at = monotonic() + SILENCE
-                    while not self._stop.is_set():
-                        for notice in connection.notifies(timeout=0.5):
-                            wake(int(notice.payload) if re.fullmatch(r"-?[0-9]{1,18}", notice.payload) else 0)
-                        if monotonic() >= check_at:  # saying it again shows whether the line is still open
-                            connection.execute("LISTEN schedule_core")
-                            check_at = monotonic() + SILENCE
-            self._stop.wait(0.5)
+        self._listener.start(wake)
 
     def close(self, leases_last: float = 0) -> None:
-        self._stop.set()
+        self._listener.stop()
+        self._callers.close()
+        self._workers.close()
         super().close()
 
     def in_child(self) -> None:
-        if self._listener is not None:
-            # Kept open, it would outlive the parent unread. A proper close would end the parent's session too.
-            with suppress(psycopg.Error):
-                os.close(self._listener.fileno())
-        self._listener, self._stop = None, threading.Event()
+        self._listener.in_child()
+
+    def _drop_idle(self) -> None:
+        self._callers.drop_idle()
+        self._workers.drop_idle()
+
+
+def _is_cut(error: psycopg.Error) -> bool:
+    """Whether the network, a pooler (08) or the server (57P) has ended the connection."""
+    return isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(("08", "57P"))

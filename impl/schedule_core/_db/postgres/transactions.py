@@ -1,0 +1,83 @@
+"""How a transaction begins and ends. Every setting is local to it, so none is left for a pooler to share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.sql import quote
+
+from ..base import PATIENCE, Mode
+from . import channel, horizon
+from .channel import ApplicationChannel, Channel, OwnChannel
+from .pool import Connection
+from .session import PostgresSession
+
+LOCK_WAIT = PATIENCE  # seconds
+BRIEF_LOCK_WAIT = 0.025  # for a caller whose connection others may need
+
+_CLOCK = "CAST(extract(epoch FROM clock_timestamp()) AS float8)"
+# Workers outlive a server crash, so a claim that was lost would give its token out twice.
+_SYNC = "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+# Every statement has an index, and the planner is left no other choice.
+_PLANS = dict.fromkeys(("jit", "enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_hashjoin"), "off")
+# What we change on the application's connection. The server keeps the old values for us.
+_BORROWED = ("search_path", "client_encoding")
+_SAVE = ", ".join(f"set_config('schedule_core.{name}', current_setting('{name}'), true)" for name in _BORROWED)
+_RESTORE = ", ".join(f"set_config('{name}', current_setting('schedule_core.{name}'), true)" for name in _BORROWED)
+
+
+def _set(**values: object) -> str:
+    return "".join(f"SET LOCAL {name} = {value};" for name, value in values.items())
+
+
+def _milliseconds(seconds: float) -> int:
+    return int(seconds * 1000)
+
+
+def search_only(schema: str) -> str:
+    """SQL after which our names mean our tables. Temporary tables would come first if they were not named."""
+    return _set(search_path=f"{quote(schema)}, pg_temp")
+
+
+@contextmanager
+def own(connection: Connection, mode: Mode, search: str, *, patient: bool) -> Iterator[PostgresSession]:
+    """A whole transaction, on a connection of ours. `search` is from `search_only`."""
+    settings = search + _set(lock_timeout=_milliseconds(LOCK_WAIT if patient else BRIEF_LOCK_WAIT), **_PLANS)
+    server = OwnChannel(connection, settings if mode is Mode.READ else "")
+    try:
+        if mode is Mode.READ:  # each statement is a transaction of its own, so there is none to end
+            yield PostgresSession(server, *OwnChannel(connection).run(f"SELECT {_CLOCK}").row())
+            return
+        if mode is Mode.SNAPSHOT:
+            begin = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {settings} SELECT {_CLOCK}"
+            session = PostgresSession(server, *server.run(begin).row())
+        else:
+            # These free a cut-off worker's rows, whether the server is waiting to hear from it or to send to it.
+            silence = _milliseconds(channel.SILENCE)
+            settings += _set(idle_in_transaction_session_timeout=silence, tcp_user_timeout=silence)
+            session = _writer(server, f"BEGIN ISOLATION LEVEL READ COMMITTED; {settings}", f"{horizon.MARK}, {_SYNC}")
+        yield session
+        # Commits that notify take turns under a lock, which is always worth waiting for.
+        session.finish("COMMIT" if patient else f"{_set(lock_timeout=_milliseconds(LOCK_WAIT))} COMMIT")
+    except Exception:
+        if connection.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+            with suppress(psycopg.Error):
+                server.run("ROLLBACK")  # the connection is sound, and so worth keeping
+        raise
+
+
+@contextmanager
+def joined(connection: Connection, search: str) -> Iterator[PostgresSession]:
+    """A savepoint in the application's transaction. If it is rolled back, so are the settings."""
+    with connection.transaction():
+        begin = f"SELECT {_SAVE}; {search}{_set(client_encoding='UTF8')}"
+        yield (session := _writer(ApplicationChannel(connection), begin, horizon.MARK_ONCE))
+        session.finish(f"SELECT {_RESTORE}")
+
+
+def _writer(server: Channel, begin: str, effects: str) -> PostgresSession:
+    now, granted, *_ = server.run(f"{begin} SELECT {_CLOCK}, {horizon.MAY_MARK}, {effects}").row()
+    if not granted:
+        raise horizon.missing_grant(server, horizon.LOG_SEQUENCE)
+    return PostgresSession(server, now)
