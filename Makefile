@@ -2,21 +2,34 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+PIP := -m pip install --quiet --disable-pip-version-check
+PYTEST := -m pytest -n 2 --dist worksteal $(ARGS)
+CONDA := micromamba create --quiet --yes --override-channels --channel conda-forge
+QUICK := -m "not slow and not deep"
+# Where `make compat` keeps its environments. Under root, PostgreSQL runs as nobody, who must be able to read there.
+COMPAT ?= .venv-compat
+OLDEST := $(abspath $(COMPAT))/oldest
+NEWEST := $(abspath $(COMPAT))/newest
 
-.PHONY: demo test full deep lint bench
+.PHONY: demo test full deep compat compat-oldest compat-newest lint bench
 
 demo: $(VENV)/.plain  ## watch one worker take over another's job
 	@$(BIN)/python docs/examples/demo.py
 
 test: $(VENV)/.dev  ## the seeded suites: under five minutes
-	$(PYTEST) -m "not slow and not deep"
+	$(BIN)/python $(PYTEST) $(QUICK)
 
 full: $(VENV)/.dev  ## what is too slow for `make test`: planted bugs, packaging, web servers, large drains
-	$(PYTEST) -m slow
+	$(BIN)/python $(PYTEST) -m slow
 
 deep: $(VENV)/.dev  ## the long run, with fresh random seeds
-	$(PYTEST) -m "not slow" --deep --timeout 7200
+	$(BIN)/python $(PYTEST) -m "not slow" --deep --timeout 7200
+
+compat: compat-oldest compat-newest  ## the seeded suites on the lowest declared dependencies, and on the newest of all
+
+# No dependency can affect the model check or the proofs. The PATH decides which PostgreSQL the tests start.
+compat-oldest compat-newest: compat-%: $(abspath $(COMPAT))/%/.ready
+	PATH="$(<D)/bin:$(<D)/postgres/bin:$$PATH" $(<D)/bin/python $(PYTEST) $(QUICK) --ignore tests/proof
 
 lint: $(VENV)/.dev  ## style, types and the import rules
 	$(BIN)/ruff check .
@@ -31,9 +44,24 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.plain: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e .
+	$(BIN)/python $(PIP) -e .
 	@touch $@
 
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[$*]"
+	$(BIN)/python $(PIP) -e ".[$*]"
 	@touch $@ $(VENV)/.plain
+
+$(OLDEST)/.ready: pyproject.toml tests/rigs/floors.py
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m tests.rigs.floors > $(@D)/floors.txt
+	$(@D)/bin/python $(PIP) --constraint $(@D)/floors.txt -e ".[dev]"
+	@touch $@
+
+# PostgreSQL is resolved alone: beside Python, an older one may be chosen so that they can share libraries.
+$(NEWEST)/.ready: pyproject.toml
+	@command -v micromamba >/dev/null || { echo "micromamba is not on the PATH: install it, since it fetches the newest Python, SQLite and PostgreSQL" >&2; exit 1; }
+	rm -rf $(@D)
+	$(CONDA) --prefix $(@D) python libsqlite pip
+	$(CONDA) --prefix $(@D)/postgres postgresql
+	$(@D)/bin/python $(PIP) -e ".[dev]"
+	@touch $@

@@ -4,8 +4,12 @@ import itertools
 import os
 import random
 import shutil
+import signal
+import sqlite3
+import subprocess
 import tempfile
 from collections import Counter
+from importlib.metadata import distributions
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -13,6 +17,7 @@ from hypothesis import HealthCheck, Phase, settings
 from schedule_core import ScheduleRegistry
 from schedule_core.testing import ManualClock
 from tests.rigs import postgres
+from tests.rigs.floors import floors, our_project
 
 NO_POSTGRES = "PostgreSQL is not installed, so its tests were left out."
 
@@ -25,6 +30,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        # A shell's background jobs ignore Ctrl-C, and the processes that tests interrupt would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     deep = config.getoption("deep")
     if config.option.seed is None:  # the environment hands it on to xdist's workers
         config.option.seed = int(os.environ.setdefault("FIRST_SEED", str(random.randrange(10**9) if deep else 0)))
@@ -35,6 +43,15 @@ def pytest_configure(config):
     settings.load_profile("quick" if config.getoption("no_shrink") else "ours")
     if config.getoption("no_skips") and not postgres.find_binaries():
         raise pytest.UsageError(NO_POSTGRES)
+
+
+def pytest_report_header():
+    found = [f"SQLite {sqlite3.sqlite_version}"]
+    if folder := postgres.find_binaries():
+        found.append(subprocess.check_output([folder / "postgres", "--version"], text=True).strip())
+    names = {floor.partition("==")[0].lower() for floor in floors(our_project())}
+    installed = {each.name.lower(): each.version for each in distributions()}
+    return ", ".join(found + [f"{name} {installed[name]}" for name in sorted(names & installed.keys())])
 
 
 def pytest_collection_modifyitems(items):

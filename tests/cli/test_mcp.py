@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 
 from schedule_core import InputError, JobSpec
 from schedule_core.mcp import Reminders
@@ -42,7 +42,7 @@ MISTAKES = [
 async def agent(cli, *options, **settings):
     """Yields a function that calls a tool, and returns its answer."""
     server = StdioServerParameters(command=PROGRAM, args=["mcp", *options], env=cli.env)
-    async with Client(server, read_timeout_seconds=60, **settings) as client:
+    async with Client(stdio_client(server), read_timeout_seconds=60, **settings) as client:
 
         async def call(tool, **arguments):
             result = await client.call_tool(f"schedule_{tool}", arguments)
