@@ -92,3 +92,43 @@ def test_a_closed_connection_is_a_store_error(registry, application):
     with pytest.raises(ScheduleError, match="closed") as caught:
         registry.create("x", after=60, connection=application)
     assert caught.value.code == "store_error"
+
+
+@pytest.mark.parametrize("command", ["SET", "SET LOCAL"])
+def test_a_connection_may_have_any_search_path_and_keeps_it(server, registry, registries, command):
+    other = registries(other_url := server.new_store())
+    with closing(connect(other_url)) as connection:
+        ((schema,),) = connection.execute("SHOW search_path")
+        connection.execute(f"{command} search_path = {schema}, public")
+        made = registry.create("x", after=60, connection=connection)
+        with pytest.raises(InputError):
+            registry.create("x", at="2001-01-01T00:00:00Z", connection=connection)
+        assert connection.execute("SHOW search_path").fetchone() == (f"{schema}, public",)
+        connection.commit()
+        assert connection.execute("SHOW search_path").fetchone() == (
+            f"{schema}, public" if command == "SET" else schema,
+        )
+    assert (registry.list(), other.list()) == ([made], [])
+
+
+def test_the_applications_own_table_of_the_same_name_gets_no_schedule(registry, application):
+    application.execute("CREATE TEMPORARY TABLE schedules (LIKE schedules INCLUDING ALL)")
+    made = registry.create("x", after=60, connection=application)
+    application.commit()
+    assert registry.list() == [made] and application.execute("SELECT 1 FROM schedules").fetchall() == []
+
+
+@pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])
+def test_a_connection_may_have_any_client_encoding_and_keeps_it(url, registry, encoding):
+    with psycopg.connect(url, client_encoding=encoding) as connection:
+        before = connection.info.encoding
+        made = registry.create("é 🙂", after=60, key="é 🙂", connection=connection)
+        assert connection.info.encoding == before
+    assert made.prompt == "é 🙂" and registry.get("é 🙂") == made
+
+
+def test_a_connection_in_pipeline_mode_is_refused_unharmed(registry, application):
+    with application.pipeline():
+        with pytest.raises(InputError, match="pipeline"):
+            registry.create("x", after=60, connection=application)
+        assert application.execute("SELECT 1").fetchone() == (1,)

@@ -113,3 +113,12 @@ def test_a_listener_that_hears_only_silence_connects_again(url, proxy, registrie
 def test_a_long_answer_is_not_taken_for_silence(url, registries, impatient):
     trickle = "SELECT repeat('x', 20000) || pg_sleep(0.1) FROM generate_series(1, 16)"
     assert len(registries(url)._store.read(lambda tx: tx.column(trickle))) == 16
+
+
+def test_silence_is_noticed_while_a_large_statement_is_being_sent(url, proxy, registries, impatient):
+    registry = registries(proxy.url(url))
+    proxy.cut_at("first of many", "silence", delivered=False)
+    with pytest.raises(ScheduleError, match="no answer"):
+        registry.create_many([{"prompt": "first of many", "after": 60, "payload": "x" * 50_000}] * 100)
+    proxy.heal()
+    assert patiently(registry.stats) and registry.list() == []

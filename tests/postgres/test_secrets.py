@@ -37,6 +37,11 @@ def chain(error):
         ("postgresql://tester@{address}/postgres&password={secret}", "malformed"),
         ("postgresql://tester:{secret}@{address}/postgres\0other", "malformed"),
         ("postgresql://tester:{secret}@[::1/postgres", "malformed"),
+        ("postgresql://tester:{secret}@{address}/postgres?schema=missing", 'no schema "missing"'),
+        ("postgresql://tester:{secret}@{address}/postgres?schema=", "takes a name"),
+        ("postgresql://tester:{secret}@{address}/postgres?listen=maybe", "only true"),
+        ("postgresql://tester@{address}/postgres?schema=jobs;password={secret}", "malformed"),
+        ("postgresql://tester:{secret}@{address}/postgres?service=missing", "service"),
         ("mysql://tester:{secret}@{address}/postgres", "not a mysql:// URL"),
         ("postgresql:/tester:{secret}@{address}/postgres", "postgresql://"),
         ("host=127.0.0.1 port={closed} password={secret}", "postgresql://"),
@@ -54,7 +59,9 @@ def test_a_mistake_is_named_and_the_password_is_not(server, path, caplog, monkey
         assert PASSWORD not in chain(caught.value) + caplog.text
 
 
-@pytest.mark.parametrize("scheme", ["postgresql", "postgres", "postgresql+psycopg", " PostgreSQL"])
+@pytest.mark.parametrize(
+    "scheme", ["postgresql", "postgres", "postgresql+psycopg", "postgresql+psycopg_async", " PostgreSQL"]
+)
 def test_a_registry_shows_where_it_is_but_not_its_password(server, url, registries, scheme):
     registry = registries(url.replace("postgresql", scheme) + "\n")
     assert repr(registry) == f"<ScheduleRegistry postgresql://127.0.0.1:{server.port}/postgres>"

@@ -72,7 +72,7 @@ def test_dispose_leaves_no_connection_open(url, registries):
     registry = registries(f"{url}&application_name=leaving", executor=print)
     eventually(lambda: listeners(url, "leaving"))
     registry.dispose()
-    eventually(lambda: not sql(url, "SELECT FROM pg_stat_activity WHERE application_name = 'leaving'"))
+    eventually(lambda: not sql(url, "SELECT 1 FROM pg_stat_activity WHERE application_name = 'leaving'"))
 
 
 def test_calls_leave_nothing_in_the_session_for_a_pooler_to_lose(url, registries):
