@@ -56,9 +56,11 @@ class Server:
         """The URL of an empty schema, which is far quicker to make than a database."""
         import psycopg
 
-        schema = f"store_{next(self._schemas)}"
+        schema = f"store_{(number := next(self._schemas))}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(f"CREATE SCHEMA {schema}")
+            if number % 100 == 99:  # stores come faster than autovacuum, and a stale catalog slows every write
+                connection.execute("ANALYZE pg_class, pg_namespace")
         return f"{self.url()}?options=-csearch_path%3D{schema}"
 
     def new_database(self, options=""):

@@ -15,7 +15,7 @@ class Proxy:
         self._lock = threading.Lock()
         self._peers = {}  # each open socket's other half, or None once it has been silenced
         self._clients = set()
-        self._fault = self._trap = None
+        self._fault = self._trap = self._speaker = None
         self._open = True
         self.requests = 0
         self._thread = threading.Thread(target=self._serve, daemon=True)
@@ -76,7 +76,8 @@ class Proxy:
             if not data:
                 self._close(end)
             elif peer := self._peers[end]:
-                self.requests += end in self._clients
+                self.requests += end in self._clients and end is not self._speaker  # one may come in pieces
+                self._speaker = end
                 trap = self._trap if end in self._clients and self._trap and self._trap[0] in data else None
                 if trap is None or trap[2]:
                     peer.sendall(data)
