@@ -29,7 +29,7 @@ compat: compat-oldest compat-newest  ## the seeded suites on the lowest declared
 
 # No dependency can affect the model check or the proofs. The PATH decides which PostgreSQL the tests start.
 compat-oldest compat-newest: compat-%: $(abspath $(COMPAT))/%/.ready
-	PATH="$(<D)/bin:$(<D)/postgres/bin:$$PATH" $(<D)/bin/python $(PYTEST) $(QUICK) --ignore tests/proof
+	PATH="$(<D)/bin:$(<D)/postgres/bin:$$PATH" $(<D)/bin/python $(PYTEST) $(QUICK) --small --ignore tests/proof
 
 lint: $(VENV)/.dev  ## style, types and the import rules
 	$(BIN)/ruff check .

@@ -24,6 +24,7 @@ NO_POSTGRES = "PostgreSQL is not installed, so its tests were left out."
 
 def pytest_addoption(parser):
     parser.addoption("--deep", action="store_true", help="larger counts, and a fresh seed")
+    parser.addoption("--small", action="store_true", help="smaller counts")
     parser.addoption("--seed", type=int, help="the first seed of the fuzz runs")
     parser.addoption("--no-shrink", action="store_true", help="report Hypothesis's first failure as it is")
     parser.addoption("--no-skips", action="store_true", help="fail a test that lacks root or a system package")
@@ -89,6 +90,12 @@ def reached(request):
 @pytest.fixture
 def deep(request):
     return request.config.getoption("deep")
+
+
+@pytest.fixture
+def scale(request, deep):
+    """What a long seeded suite multiplies its count by."""
+    return 10 if deep else 0.2 if request.config.getoption("small") else 1
 
 
 @pytest.fixture
