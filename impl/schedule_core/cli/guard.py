@@ -63,8 +63,23 @@ def _attempt(argv: list[str], cwd: str | None, input: str, timeout: float | None
             os.unlink(lock)
 
 
+def _open_lock(path: str) -> int:
+    """For writing, which an exclusive lock needs on NFS (see flock(2))."""
+    while True:
+        with suppress(FileNotFoundError):
+            return os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+        with suppress(FileExistsError):
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o660)
+            # If we are killed, the file stays, and the next run may be that of the folder's owner or group.
+            with suppress(OSError):
+                os.fchmod(descriptor, 0o660)
+                folder = os.stat(os.path.dirname(path))
+                os.fchown(descriptor, folder.st_uid if os.geteuid() == 0 else -1, folder.st_gid)
+            return descriptor
+
+
 def _try_lock(path: str) -> int | None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o660)
+    descriptor = _open_lock(path)
     with suppress(BlockingIOError, FileNotFoundError):
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if os.path.samestat(os.fstat(descriptor), os.stat(path)):  # else its last holder has just removed it
