@@ -13,7 +13,7 @@ from functools import lru_cache
 import pytest
 
 from schedule_core import verify
-from schedule_core._db.sqlite.database import WAL_LIMIT
+from schedule_core._db.sqlite.wal import WAL_LIMIT
 from tests.rigs.driving import drained, due
 from tests.rigs.processes import Fleet, kill, worker
 from tests.rigs.stores import eventually, sql

@@ -2,11 +2,16 @@
 
 import os
 import sqlite3
+import sys
+import threading
 import time
 from contextlib import closing
 
+import pytest
+
 from schedule_core import ScheduleRegistry, verify
-from schedule_core._db.sqlite import database as sqlite
+from schedule_core._db.sqlite.connection import Connection
+from schedule_core._db.sqlite.wal import WAL_LIMIT
 from tests.rigs.processes import line_up
 from tests.rigs.stores import connect, eventually, sql
 
@@ -69,8 +74,8 @@ def test_checkpoints_hold_the_write_lock_and_keep_the_wal_bounded(path, registri
             assert connection.execute("PRAGMA wal_autocheckpoint").fetchall() == [(0,)]
         return sqlite3.Connection.execute(connection, statement)
 
-    monkeypatch.setattr(sqlite._Connection, "execute", execute)
-    assert max(fill(registries(path), path)) < 2 * sqlite.WAL_LIMIT
+    monkeypatch.setattr(Connection, "execute", execute)
+    assert max(fill(registries(path), path)) < 2 * WAL_LIMIT
     assert len(locked) >= 3
     assert all(locked)
 
@@ -80,12 +85,45 @@ def test_a_wal_that_a_long_reader_let_grow_shrinks_again(path, registries):
     with closing(connect(path)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM schedules").fetchall()
-        assert fill(registry, path)[-1] > 3 * sqlite.WAL_LIMIT
-    assert fill(registry, path)[-1] < 2 * sqlite.WAL_LIMIT
+        assert fill(registry, path)[-1] > 3 * WAL_LIMIT
+    assert fill(registry, path)[-1] < 2 * WAL_LIMIT
     assert verify(path) == []
 
 
 def fill(registry, path):
     """Write five times the WAL's limit. Returns its size after each write."""
-    prompt = "x" * (sqlite.WAL_LIMIT // 32)  # it is looked at every 16 commits, so it may pass the limit by half
+    prompt = "x" * (WAL_LIMIT // 32)  # it is looked at every 16 commits, so it may pass the limit by half
     return [registry.create(prompt, after=HOUR) and os.path.getsize(f"{path}-wal") for _ in range(160)]
+
+
+def cuts_in(ledger, path):
+    def now():  # it is called under the write lock
+        ledger.write("writing")
+        time.sleep(0.2)
+        return time.time()
+
+    with ScheduleRegistry(path, now=now) as registry:
+        registry.create("theirs", after=HOUR)
+    ledger.write("committed")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's open file description locks")
+@pytest.mark.parametrize("other_is", ["writing", "committed"])
+def test_a_write_lock_that_is_dropped_the_moment_it_is_taken_is_taken_again(
+    path, registries, fleet, ledger, monkeypatch, other_is
+):
+    def execute(connection, statement):
+        cursor = sqlite3.Connection.execute(connection, statement)
+        if statement == "BEGIN IMMEDIATE" and not others and threading.current_thread() is threading.main_thread():
+            open(f"{path}-shm", "rb").close()
+            others.append(fleet.start(cuts_in, path))
+            ledger.wait(other_is)
+        return cursor
+
+    registry, others = registries(path), []
+    registry.create("first", after=HOUR)
+    monkeypatch.setattr(Connection, "execute", execute)
+    registry.create("ours", after=HOUR)
+    assert others[0].wait(60) == 0
+    assert sql(path, "SELECT prompt FROM schedules ORDER BY id") == [("first",), ("theirs",), ("ours",)]
+    assert (verify(path), sql(path, "PRAGMA integrity_check")) == ([], [("ok",)])

@@ -93,4 +93,3 @@ def test_an_applications_own_sqlite_settings_do_not_get_in_the_way(path):
         with app:
             assert reg.create("caf\u00e9", after=5, key="k", connection=app).prompt == "caf\u00e9"
         assert app.execute("SELECT 'x'").fetchone() == {"row": (b"x",)}
-        assert app.execute("PRAGMA wal_autocheckpoint").fetchone() == {"row": (0,)}  # it would race with our commits

@@ -8,6 +8,7 @@ systems) all of this does nothing, and workers rely on their poll and on lease e
 
 import errno
 import os
+import selectors
 import struct
 import threading
 from collections.abc import Callable, Iterable
@@ -40,34 +41,57 @@ class Presence(ForkAware):
         with no_fork, self._lock:
             if self._worker is None:
                 for _ in range(5 if hasattr(os, "mkfifo") else 0):  # others may tidy up under our hands
-                    with suppress(OSError):
+                    try:
                         self._pipe = self._open(worker)
                         break
+                    except PermissionError:
+                        self._set_folder_aside()
+                    except OSError:
+                        pass
                 self._worker = worker
 
+    def _set_folder_aside(self) -> None:
+        """Make way for a folder that we may use. Workers in the old one are never taken for dead: leases expire."""
+        with suppress(OSError):
+            shut_out = not os.access(self._folder, os.R_OK | os.W_OK | os.X_OK)
+            if shut_out and os.stat(self._database).st_uid == os.geteuid() != os.stat(self._folder).st_uid:
+                os.rename(self._folder, f"{self._folder}-{os.urandom(4).hex()}")
+
     def _open(self, worker: str) -> int:
-        mode = os.stat(self._database).st_mode & 0o666  # whoever may use the database may use these
+        database = os.stat(self._database)
+        mode = database.st_mode & 0o666
         with suppress(FileExistsError):
             os.mkdir(self._folder, 0o700)
-            os.chmod(self._folder, mode | mode >> 2 & 0o111 | os.stat(self._folder).st_mode & 0o2000)
-        # Under its real name it must never be without a reader, or it would look dead.
-        draft = f"{self._folder}/.{worker}"
-        os.mkfifo(draft, 0o600)
-        pipe = os.open(draft, os.O_RDWR)
+        # By descriptor and never through a link, since root may be doing this in another user's folder.
+        folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
-            os.chmod(draft, mode)
-            os.rename(draft, f"{self._folder}/{worker}")
-        except OSError:
-            os.close(pipe)
-            raise
+            _share(folder, database, mode | mode >> 2 & 0o111 | os.fstat(folder).st_mode & 0o2000)
+            # Under its real name it must never be without a reader, or it would look dead.
+            draft = f".{worker}"
+            os.mkfifo(f"{self._folder}/{draft}", 0o600)
+            pipe = os.open(draft, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
+            try:
+                _share(pipe, database, mode)
+                os.rename(draft, worker, src_dir_fd=folder, dst_dir_fd=folder)
+            except OSError:
+                os.close(pipe)
+                raise
+        finally:
+            os.close(folder)
         return pipe
 
     def listen(self, worker: str, wake: Callable[[int], None]) -> None:
         def relay(pipe: int) -> None:
-            with suppress(BlockingIOError):  # see leave
+            # A read that blocks would stop every greenlet under gevent, which does patch selectors.
+            with selectors.DefaultSelector() as selector:
+                selector.register(pipe, selectors.EVENT_READ)
                 while self._listener is threading.current_thread():
-                    data = os.read(pipe, 512 * _MESSAGE.size)
-                    wake(min(_MESSAGE.iter_unpack(data))[0] if len(data) % _MESSAGE.size == 0 else 0)
+                    selector.select()
+                    if self._listener is not threading.current_thread():  # after a fork, the pipe is closed
+                        return
+                    with suppress(BlockingIOError):
+                        data = os.read(pipe, 512 * _MESSAGE.size)
+                        wake(min(_MESSAGE.iter_unpack(data))[0] if len(data) % _MESSAGE.size == 0 else 0)
 
         self.enrol(worker)
         if self._pipe is not None:
@@ -110,8 +134,7 @@ class Presence(ForkAware):
         """Stop listening now, and go on looking alive for `after` seconds."""
         listener, self._listener = self._listener, None
         if listener is not None and self._pipe is not None:
-            os.set_blocking(self._pipe, False)  # it may be full, with the listener already gone
-            with suppress(BlockingIOError):
+            with suppress(BlockingIOError):  # if it is full, the listener is awake
                 os.write(self._pipe, _MESSAGE.pack(0))
             listener.join()
         with no_fork:
@@ -133,3 +156,11 @@ class Presence(ForkAware):
         if self._pipe is not None:
             os.close(self._pipe)  # or the child would keep a dead parent's leases alive
         self._reset()
+
+
+def _share(descriptor: int, database: os.stat_result, mode: int) -> None:
+    """Let whoever may use the database use this too, as far as it is ours to give."""
+    with suppress(OSError):
+        os.fchown(descriptor, database.st_uid if os.geteuid() == 0 else -1, database.st_gid)
+    with suppress(PermissionError):
+        os.fchmod(descriptor, mode)
