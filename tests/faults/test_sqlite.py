@@ -127,3 +127,15 @@ def test_a_write_lock_that_is_dropped_the_moment_it_is_taken_is_taken_again(
     assert others[0].wait(60) == 0
     assert sql(path, "SELECT prompt FROM schedules ORDER BY id") == [("first",), ("theirs",), ("ours",)]
     assert (verify(path), sql(path, "PRAGMA integrity_check")) == ([], [("ok",)])
+
+
+@pytest.mark.parametrize("kind", ["PASSIVE", "RESTART", "TRUNCATE"])
+def test_an_operators_checkpoint_or_vacuum_is_not_taken_for_an_overwritten_file(path, registries, kind):
+    registry = registries(path)
+    for statement in ("SELECT 1", "VACUUM", "ANALYZE"):
+        registry.delete(registry.create("x" * 50_000, after=HOUR).id)
+        registry.prune(0)
+        sql(path, statement)
+        sql(path, f"PRAGMA wal_checkpoint({kind})")
+        registry.create("kept", after=HOUR)
+    assert len(registry.list()) == 3

@@ -98,6 +98,19 @@ def test_nor_is_one_that_is_restored_after_the_registry_of_a_deleted_file_has_cl
     assert prompts(path) == ["restored"] * 50
 
 
+@linux
+@pytest.mark.parametrize("own_connection", [False, True])
+@pytest.mark.parametrize("rows", [0, 1000], ids=["by a longer one", "by a shorter one"])
+def test_a_quiet_file_that_is_overwritten_in_place_is_not_harmed(path, live, backup, own_connection, rows):
+    live.create_many([{"prompt": "live", "after": HOUR}] * rows)
+    sql(path, "PRAGMA wal_checkpoint")  # as after a pause
+    subprocess.run(["cp", backup, path], check=True)
+    with closing(connect(path)) as app, refused("was deleted, moved or replaced"):
+        live.create("refused", after=HOUR, connection=app if own_connection else None)
+    live.dispose()
+    assert prompts(path) == ["restored"] * 50
+
+
 def holds_open(ledger, path):
     with ScheduleRegistry(path) as registry:
         registry.create("theirs", after=HOUR)

@@ -14,7 +14,7 @@ OPENING_WAIT = 2.0  # seconds for another process to finish opening, or for a wo
 
 class Connection(sqlite3.Connection):
     durable: bool | None = None
-    configured = False
+    configured = overwritten = False
     _locks: locks.Locks | None = None
     _open = False
 
@@ -53,15 +53,23 @@ class Connection(sqlite3.Connection):
         """False if another writer has the lock. Otherwise `end` must follow."""
         if self._locks is None:
             return self.attempt("BEGIN IMMEDIATE")
-        last_commit = self._locks.last_commit()
+        index = self._locks.index()
         if not self.attempt("BEGIN IMMEDIATE"):
             return False
-        if self._locks.hold_writer(last_commit):
+        if self._locks.hold_writer(index):
+            self.look_for_overwriting(index)
             return True
         # Nothing is written. A rollback would take the other writer's commit for our own, and keep stale pages cached.
         self.commit()
         self.end()
         return False
+
+    def look_for_overwriting(self, index: bytes | None = None) -> None:
+        """Sets `overwritten` if the file's contents are no longer those that the side files belong to."""
+        if self._locks and self._locks.was_overwritten(index or self._locks.index()) and not self.displaced_file():
+            self._files[self._path], self.overwritten = None, True
+            for name in side_files(self._path):  # they describe the old contents, and hold nothing new
+                os.unlink(name)
 
     def end(self) -> None:
         """Undo what has not been committed, and let other writers in."""

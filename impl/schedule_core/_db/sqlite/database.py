@@ -63,7 +63,12 @@ class SQLite(Database):
                     connection.configured = True
                 if not connection.uses_wal:
                     self._turns.retry_while_busy(connection.attach_to_wal, deadline)
-                yield connection
+                try:
+                    yield connection
+                except sqlite3.DatabaseError:  # a changed file may be the cause, and is the better thing to report
+                    connection.look_for_overwriting()
+                    self._refuse_if_displaced(connection.displaced_file())
+                    raise
         except (sqlite3.Error, OSError) as error:
             if not is_busy(error):
                 with no_fork:
@@ -122,6 +127,7 @@ class SQLite(Database):
                     connection.durable = durable
                 try:
                     turns.retry_while_busy(connection.begin_writing, deadline)
+                    self._refuse_if_displaced(self.name if connection.overwritten else None)
                     yield (session := SQLiteSession(connection))
                     self._refuse_if_displaced(connection.displaced_file())
                     connection.execute("COMMIT")
@@ -161,6 +167,7 @@ class SQLite(Database):
             )
         with mapping_errors(self.name):
             with self._connection(monotonic() + PATIENCE) as ours:
+                ours.look_for_overwriting()
                 self._refuse_if_displaced(ours.displaced_file())
             if not application.is_connected_to(connection, self.name):
                 raise InputError("invalid_rule", f"connection is not to this registry's database, {self.name}")
@@ -172,9 +179,8 @@ class SQLite(Database):
             self._checkpointer.before_application_commit()
 
     def _require_write_lock_is_taken(self) -> None:
-        """The application's connection has a write lock. If ours is free, that is on another file of the same name."""
         with self._connection(monotonic() + PATIENCE) as ours:
-            if ours.attempt("BEGIN IMMEDIATE"):
+            if ours.attempt("BEGIN IMMEDIATE"):  # so its lock is on another file, which once had this name
                 ours.rollback()
                 raise unusable(self.name, "connection was opened before the file was replaced: connect again")
 

@@ -17,6 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from .files import Identity, identity, side_files
+from .overwriting import INDEX, was_overwritten
 
 _DESCRIPTORS = "/proc/self/fd"
 AVAILABLE = sys.platform == "linux" and os.path.isdir(_DESCRIPTORS)
@@ -74,12 +75,19 @@ class Locks:
                     if not (_set(descriptor, fcntl.F_RDLCK, where) and _set(descriptor, fcntl.F_RDLCK, _OURS)):
                         raise BlockingIOError(errno.EAGAIN, "another process has locked it")
             self._held = stack.pop_all()
+        self._database, self._wal = database, f"{path}-wal"
 
-    def last_commit(self) -> bytes:
-        return b"" if self._shm is None else os.pread(self._shm, _HEADER_SIZE, 0)
+    def index(self) -> bytes:
+        """The start of -shm, as it is now."""
+        return b"" if self._shm is None else os.pread(self._shm, INDEX.size, 0)
 
-    def hold_writer(self, last_commit: bytes) -> bool:
-        """Keep other writers out, once SQLite has its write lock. False if one may have come in before this call.
+    def was_overwritten(self, index: bytes) -> bool:
+        if not index or self._database is None:
+            return False
+        return was_overwritten(index, self._database, self._wal) and self.index() == index
+
+    def hold_writer(self, index: bytes) -> bool:
+        """Keep other writers out, once SQLite has its write lock. False if one has come in since `index` was read.
 
         No lock can lie beside a write lock. So SQLite's becomes a read lock first, which stops writers just as well.
         Two of us could have got that far, if a lock was dropped in between, so there is an exclusive one too.
@@ -91,7 +99,7 @@ class Locks:
         except BlockingIOError:
             return False
         held = _set(self._shm, fcntl.F_RDLCK, _WRITER) and _set(self._shm, fcntl.F_WRLCK, _OUR_WRITER)
-        return held and self.last_commit() == last_commit
+        return held and self.index()[:_HEADER_SIZE] == index[:_HEADER_SIZE]
 
     def release_writer(self) -> None:
         if self._shm is not None:
