@@ -3,10 +3,12 @@
 import argparse
 import sys
 
+from .cases import SOMETIMES
 from .diagram import diagram
 from .explore import PROGRESS, Violation, explore
+from .laws import LAWS
 from .models import models
-from .properties import ALWAYS, LAWS, SOMETIMES
+from .properties import ALWAYS
 
 
 def main() -> int:

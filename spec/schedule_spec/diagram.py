@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
+from .actions import Clock
 from .explore import explore
 from .models import models
 from .properties import Transition
 from .state import Schedule, Status
-from .world import Clock
 
 
 def _node(s: Schedule | None, now: int) -> str:

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from .actions import Action, Claim, Clock, Report, Tend
+from .cases import SOMETIMES
 from .models import Model
-from .properties import ALWAYS, LAWS, SOMETIMES, Transition, completed_after
+from .owing import aimed
+from .properties import Transition, completed_after, first_broken
 from .state import Status
-from .world import Action, Claim, Clock, Report, Tend, World, step
+from .world import World, step
 
 PROGRESS = "every_due_schedule_is_dispatched_once_faults_stop"
 
@@ -57,7 +60,7 @@ def explore(model: Model, visit: Callable[[Callable[[], list[Action]], Transitio
             after, changes = step(world, action)
             t = Transition(world, action, after, changes, state.completed)
             findings.transitions += 1
-            if broken := _first_broken(t, lawful):
+            if broken := first_broken(t, lawful):
                 raise Violation(broken, [*trace(state), action])
             for name in [name for name, case in unreached.items() if case(t)]:
                 findings.reached.add(name)
@@ -74,20 +77,6 @@ def explore(model: Model, visit: Callable[[Callable[[], list[Action]], Transitio
     return findings
 
 
-def _first_broken(t: Transition, lawful: set[object]) -> str | None:
-    for _, kind, before, after in t.changes:
-        change = (before, kind, after, t.before.now)
-        if before is not None and change not in lawful:  # the same change recurs in many worlds
-            for name, law in LAWS.items():
-                if not law(before, kind, after, t.before.now):
-                    return name
-            lawful.add(change)
-    for name, holds in ALWAYS.items():
-        if not holds(t):
-            return name
-    return None
-
-
 def _restarted(world: World, action: Action) -> World:
     """Once its leases are released, a dead worker's name is free for its successor. That keeps the model finite."""
     return world._replace(dead=frozenset()) if isinstance(action, Tend) and world.dead else world
@@ -98,10 +87,11 @@ def _makes_progress(world: World, lease: int, recovers: set[World]) -> bool:
 
     Every schedule that is due must then be dispatched, unless its own limits end that occurrence first.
     """
-    world = start = step(world, Tend()).world._replace(dead=frozenset())
+    unpaused = frozenset(queue for queue in world.queues if not queue.paused)
+    world = start = step(world, Tend()).world._replace(dead=frozenset(), queues=unpaused)
     if start in recovers:
         return True
-    owed = {id for id, s in world.items() if s.seen(world.now) == Status.OVERDUE}
+    owed = {id for id, s in world.items() if aimed(s).seen(world.now) == Status.OVERDUE}  # as it is without a lease
     for _ in range(lease + world.constants.longest_delay + 1):
         for _ in range(3 * len(world.schedules)):  # each may have an old run, a grid time and an extra to settle
             world, changes = step(world, Claim("heir", lease))
@@ -110,7 +100,7 @@ def _makes_progress(world: World, lease: int, recovers: set[World]) -> bool:
             if changes[-1].kind == "claim":
                 world, done = step(world, Report("complete", changes[-1].id, "heir", changes[-1].after.token))
                 changes += done
-            owed -= {change.id for change in changes if change.kind in ("dispatch", "missed", "failed")}
+            owed -= {change.id for change in changes if change.kind in ("dispatch", "missed", "failed", "stopped")}
         if not owed:
             recovers.add(start)
             return True

@@ -8,9 +8,11 @@ class Constants(NamedTuple):
     """The numbers in the rules. The defaults are the library's; the model check shrinks them."""
 
     first_delay: int = 1_000  # before the first retry; it doubles with each attempt
-    longest_delay: int = 60_000
+    longest_delay: int = 60_000  # after a plain "retry"
+    longest_backoff: int = 3_600_000  # after an exception
     correction: int = 3 * 3_600_000  # a longer rewind may reveal that a jump was false
-    suspicion: int = 2  # lost leases in a row, after which a schedule runs alone
+    suspicion: int = 5  # lost leases in a row, after which a schedule may be what kills its workers
+    backlog: int = 1_000  # how many occurrences a schedule makes up for
     stretches: int = 32  # how many skipped stretches a schedule remembers
 
 
@@ -28,6 +30,10 @@ FINISHED = (Status.DISPATCHED, Status.CANCELLED, Status.FAILED)
 
 class Recurrence(Protocol):
     """A set of instants. Both questions start from `known`, a member with `known <= time`."""
+
+    @property
+    def until(self) -> int:
+        """No member lies after this."""
 
     def latest(self, known: int, time: int) -> int:
         """The last member at or before `time`."""
@@ -61,12 +67,30 @@ class Terms(NamedTuple):
     max_lateness: int | None = None
     queue: str = "default"
     key: str | None = None
+    backoff: tuple[int, ...] = ()  # the delay after each failed attempt; the last repeats
+    catch_up_all: bool = False  # every missed occurrence runs, and not just the latest
+    offset: int = 0  # how long after the recurrence's own times it runs: what `spread` chose
+
+    @property
+    def only_latest(self) -> bool:
+        """A newer occurrence replaces an older one. Otherwise each runs, oldest first."""
+        return self.recurrence is not None and not self.catch_up_all
+
+
+class Occurrence(NamedTuple):
+    """One run that is owed. It is named by `at`, and may start at `due`."""
+
+    at: int
+    due: int
 
 
 class Lease(NamedTuple):
     worker: str
     since: int
     until: int
+    queue: str = "default"  # where it was claimed, and whose limit it counts against
+    stopping: bool = False  # a user has asked the run to end
+    abandoned: bool = False  # its worker has shut down, and could not stop the run
 
 
 class Delay(NamedTuple):
@@ -77,7 +101,7 @@ class Delay(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """Time that a catch-up leapt over: from `start` to `end`, where it ran. It skipped `first` first."""
+    """Time that a catch-up leapt over: from `start` to `end`. Its first occurrence was `first`."""
 
     start: int
     first: int
@@ -85,27 +109,34 @@ class Stretch(NamedTuple):
 
 
 class Schedule(NamedTuple):
+    """A schedule has occurrences that it owes, and may have a recurrence that brings more.
+
+    A one-shot owes its only occurrence from the start. An occurrence stays owed until it is settled.
+    """
+
     terms: Terms
-    scheduled_at: int  # when it is due; for a recurring schedule, the earlier of the next two
-    next_at: int | None = None  # the oldest unsettled member of the recurrence
-    extra_at: int | None = None  # an occurrence that run_now added
+    scheduled_at: int  # when the first of what is pending is due
+    next_at: int | None = None  # the first member of the recurrence that it does not owe yet
+    owed: tuple[Occurrence, ...] = ()  # oldest first
     status: Status = Status.SCHEDULED
+    undeclared: bool = False  # no running code declares it, so it waits as if its workers were down
 
     lease: Lease | None = None
     delay: Delay | None = None
     token: int = 0  # how many claims there have been
     occurrence_at: int | None = None  # the occurrence last taken up
-    tried_at: int | None = None  # an unsettled occurrence that can no longer be missed
+    tried_at: int | None = None  # an owed occurrence that can no longer be missed
+    pinned: bool = False  # the run asked for its own delay, so a newer occurrence does not replace this one
 
-    attempt: int = 0  # tries since it last settled or was given a new time
+    attempt: int = 0  # tries at the occurrence last taken up, while it is owed
     failures: int = 0  # those of them that count against max_attempts
     losses: int = 0  # leases lost since a holder last reported an outcome
     dispatch_count: int = 0
     dispatched_at: int | None = None
 
     # What a recurring schedule remembers, so that it can find its way back from a false future.
-    previous_at: int | None = None  # its previous run, or the moment that its times were set
-    high_water: int | None = None  # the latest clock reading at which it has settled
+    previous_at: int | None = None  # the newest member that it has come to owe, or the moment that its times were set
+    high_water: int | None = None  # the latest clock reading at which it has come to owe one
     stretches: tuple[Stretch, ...] = ()
 
     @property
@@ -113,7 +144,15 @@ class Schedule(NamedTuple):
         """When it becomes claimable: the due time, or the end of a retry delay."""
         return self.scheduled_at if self.delay is None else max(self.scheduled_at, self.delay.until)
 
+    @property
+    def begun(self) -> bool:
+        """The occurrence last taken up is still owed. If not, the outcome of its run settles nothing."""
+        return any(occurrence.at == self.occurrence_at for occurrence in self.owed)
+
     def seen(self, now: int) -> Status:
         """The status that a reader sees."""
-        due = self.status == Status.SCHEDULED and now >= self.scheduled_at
-        return Status.OVERDUE if due else self.status
+        if self.status != Status.SCHEDULED:
+            return self.status
+        if self.undeclared:
+            return Status.PAUSED
+        return Status.OVERDUE if now >= self.scheduled_at else Status.SCHEDULED

@@ -1,11 +1,11 @@
 """Many schedules, many workers and one unreliable clock: `step(world, action)` gives the next world."""
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from . import rules
+from .actions import Action, Claim, Clock, Control, Crash, Create, Report, Rerun, Rezone, SetQueue, Tend, Update
 from .rules import Step
-from .state import FINISHED, Constants, Schedule, Terms
+from .state import FINISHED, Constants, Schedule
 
 
 class World(NamedTuple):
@@ -13,6 +13,7 @@ class World(NamedTuple):
     schedules: tuple[Schedule | None, ...] = ()  # a schedule's id is its place, from 1; None once pruned
     dead: frozenset[str] = frozenset()  # workers that are provably gone
     constants: Constants = Constants()
+    queues: frozenset[SetQueue] = frozenset()  # those that have a limit or a pause
 
     def get(self, id: int) -> Schedule | None:
         return self.schedules[id - 1] if 1 <= id <= len(self.schedules) else None
@@ -24,79 +25,22 @@ class World(NamedTuple):
         """The unfinished schedule that has this key."""
         return next((id for id, s in self.items() if s.terms.key == key and s.status not in FINISHED), None)
 
+    def queue(self, name: str) -> SetQueue:
+        return next((queue for queue in self.queues if queue.name == name), SetQueue(name))
+
+    def leases_in(self, name: str) -> int:
+        """Expired ones count until they are released, since a renewal or a rewind could revive them."""
+        return sum(s.lease is not None and s.lease.queue == name for _, s in self.items())
+
+    def held_by(self, worker: str) -> list[Schedule]:
+        return [s for _, s in self.items() if s.lease and s.lease.worker == worker]
+
     def line(self, queues: tuple[str, ...]) -> list[int]:
-        """What can be claimed from these queues, in the order in which it became claimable."""
+        """What is waiting in these queues, in the order in which it became claimable."""
         waiting = [
             (s.ready_at, id) for id, s in self.items() if s.terms.queue in queues and rules.claimable(s, self.now)
         ]
         return [id for _, id in sorted(waiting)]
-
-    def held_by(self, worker: str) -> list[Schedule]:
-        """What this worker holds under leases that have not run out."""
-        return [s for _, s in self.items() if s.lease and s.lease.worker == worker and self.now < s.lease.until]
-
-
-@dataclass(frozen=True)
-class Clock:
-    """The next reading of the wall clock. An advance, a jump and a rewind differ only in the number."""
-
-    now: int
-
-
-@dataclass(frozen=True)
-class Create:
-    """Add a schedule. If its key is in use, nothing is added: a changed definition is an `Update`."""
-
-    terms: Terms
-    first: int
-
-
-@dataclass(frozen=True)
-class Update:
-    id: int
-    terms: Terms
-    first: int | None = None
-
-
-@dataclass(frozen=True)
-class Control:
-    verb: Literal["delete", "pause", "resume", "run_now", "prune"]
-    id: int
-
-
-@dataclass(frozen=True)
-class Claim:
-    """Lease up to `limit` schedules from the head of the line or, in a sweep, `only` one."""
-
-    worker: str
-    length: int
-    limit: int = 1
-    queues: tuple[str, ...] = ("default",)
-    only: int | None = None
-
-
-@dataclass(frozen=True)
-class Report:
-    """A worker speaks of a claim that it believes it holds. Only a renewal has a `length`."""
-
-    verb: Literal["renew", "complete", "retry", "hand_back", "abandon", "overrun"]
-    id: int
-    worker: str
-    token: int
-    length: int = 0
-
-
-@dataclass(frozen=True)
-class Crash:
-    worker: str
-
-
-@dataclass(frozen=True)
-class Tend:
-    """What every worker does at each poll: free the leases of the dead, and look for a rewind."""
-
-
-Action = Clock | Create | Update | Control | Claim | Report | Crash | Tend
 
 
 class Change(NamedTuple):
@@ -120,78 +64,127 @@ class Result(NamedTuple):
 
 
 def step(world: World, action: Action) -> Result:
-    result, now, c = Result(world), world.now, world.constants
+    result, now, new_id = Result(world), world.now, len(world.schedules) + 1
     match action:
         case Clock(reading):
             return Result(world._replace(now=reading))
         case Crash(worker):
             return Result(world._replace(dead=world.dead | {worker}))
+        case SetQueue(name):
+            return Result(world._replace(queues=(world.queues - {world.queue(name)} | {action}) - {SetQueue(name)}))
         case Claim():
-            return _claim(result, action)
+            return _claim(_take_over(result, action), action)
         case Tend():
-            for id, s in world.items():
-                if s.lease and s.lease.worker in world.dead:
-                    result = result.then(id, rules.release(s, True, now, c))
-            for id, s in result.world.items():
-                result = result.then(id, rules.notice_rewind(s, now, c))
-            return result
+            return _tend(result, action)
         case Create(terms, first):
             if terms.key is not None and world.find(terms.key):
                 return result
-            return result.then(len(world.schedules) + 1, rules.create(terms, first, now))
+            return result.then(new_id, rules.create(terms, first, now))
     found = world.get(action.id)
     if found is None:
         return result
+    if isinstance(action, Rerun):
+        made = rules.rerun(found, action.occurrence, now)
+        return result.then(new_id, made).then(action.id, made and Step("rerun", found))
+    if isinstance(action, Report):
+        current = rules.holds(found, action.worker, action.token)
+        return result.then(action.id, report(found, action, now, world.constants) if current else None)
     if action == Control("prune", action.id):
         return Result(_with(world, action.id, None)) if found.status in FINISHED else result
-    return result.then(action.id, _apply(world, found, action))
+    return result.then(action.id, _edit(world, found, action))
 
 
-def _apply(world: World, s: Schedule, action: Update | Control | Report) -> Step | None:
+def report(s: Schedule, word: Report, now: int, c: Constants) -> Step:
+    match word.verb:
+        case "renew":
+            return rules.renew(s, word.length, now)
+        case "overrun":
+            return rules.overrun(s)
+        case "complete":
+            return rules.complete(s, now)
+        case "retry" | "raise":
+            return rules.retry(s, word.verb == "raise", word.after, word.wait, now, c)
+        case "give_up":
+            return rules.give_up(s)
+        case "snooze":
+            return rules.snooze(s, word.after or 0, now)
+        case "interrupt":
+            return rules.interrupt(s)
+        case "abandon":
+            return rules.abandon(s)
+        case "hand_back":
+            return rules.hand_back(s)
+
+
+def _edit(world: World, s: Schedule, action: Update | Control | Rezone) -> Step | None:
     now, c = world.now, world.constants
     match action:
-        case Report("renew", _, worker, token, length):
-            return rules.renew(s, worker, token, length, now)
-        case Report("complete", _, worker, token):
-            return rules.complete(s, worker, token, now, c)
-        case Report("retry", _, worker, token):
-            return rules.retry(s, worker, token, now, c)
-        case Report("hand_back", _, worker, token):
-            return rules.hand_back(s, worker, token)
-        case Report("abandon", _, worker, token):
-            return rules.abandon(s, worker, token, now, c)
-        case Report("overrun", _, worker, token):
-            return rules.overrun(s, worker, token)
         case Control("delete"):
             return rules.delete(s)
         case Control("pause"):
-            return rules.pause(s)
+            return rules.pause(s, now, c)
         case Control("resume"):
             return rules.resume(s, now)
         case Control("run_now"):
-            return rules.run_now(s, now)
+            return rules.run_now(s, now, c)
+        case Control("stop"):
+            return rules.stop(s)
+        case Control("declare" | "undeclare" as verb):
+            return rules.declare(s, verb == "declare")
+        case Rezone(_, to):
+            return rules.rezone(s, to)
         case Update(id, terms, first) if terms.key is None or world.find(terms.key) in (None, id):
-            return rules.update(s, terms, first, now)
+            return rules.update(s, terms, first, now, c)
     return None
+
+
+def _tend(result: Result, action: Tend) -> Result:
+    world = result.world
+    for id, s in world.items():
+        if s.lease and s.lease.worker in world.dead:
+            result = result.then(id, rules.release(s, True, dict(action.waits).get(id), world.now, world.constants))
+    for id, s in result.world.items():
+        result = result.then(id, rules.notice_rewind(s, world.now, world.constants))
+    return result
+
+
+def _take_over(result: Result, action: Claim) -> Result:
+    """End the expired leases in the worker's queues, and those that take up room in them."""
+    world = result.world
+    for id, s in world.items():
+        ours = s.lease and (s.terms.queue in action.queues or s.lease.queue in action.queues) and id not in action.busy
+        if ours and s.lease and action.expired_by is not None and s.lease.until <= action.expired_by:
+            result = result.then(id, rules.release(s, False, dict(action.waits).get(id), world.now, world.constants))
+    return result
 
 
 def _claim(result: Result, action: Claim) -> Result:
     taken = 0
-    while taken < action.limit:
+    while taken < action.limit + action.ahead:
         world = result.world
-        now, c, held = world.now, world.constants, world.held_by(action.worker)
-        line = [id for id in world.line(action.queues) if action.only in (None, id)]
-        head = world.get(line[0]) if line else None
-        if head is None or any(rules.suspect(s, c) for s in held):
+        id = next((id for id in world.line(action.queues) if _may_take(world, action, id)), None)
+        head = None if id is None else world.get(id)
+        if id is None or head is None or (taken >= action.limit and not _may_wait_for_a_slot(world, head)):
             break
-        if head.lease is not None:
-            result = result.then(line[0], rules.release(head, False, now, c))
-        elif rules.suspect(head, c) and held:
-            break  # it runs alone, and the line waits behind it so that its turn comes
-        else:
-            result = result.then(line[0], rules.claim(head, action.worker, action.length, now, c))
-            taken += result.changes[-1].kind == "claim"
+        result = result.then(id, rules.claim(head, action.worker, action.length, world.now, world.constants))
+        taken += result.changes[-1].kind == "claim"
     return result
+
+
+def _may_take(world: World, action: Claim, id: int) -> bool:
+    """What the worker may not take, it passes over. It holds one suspect at a time, beside ordinary work."""
+    s, c = world.get(id), world.constants
+    if s is None or id in action.busy or action.only not in (None, id):
+        return False
+    queue = world.queue(s.terms.queue)
+    if queue.paused or (queue.limit is not None and world.leases_in(queue.name) >= queue.limit):
+        return False
+    return not (rules.suspect(s, c) and any(rules.suspect(held, c) for held in world.held_by(action.worker)))
+
+
+def _may_wait_for_a_slot(world: World, s: Schedule) -> bool:
+    """A crash cannot tell a claim that was waiting from one that had started, so it must make no difference."""
+    return s.losses == 0 and s.terms.max_lateness is None and world.queue(s.terms.queue).limit is None
 
 
 def _with(world: World, id: int, s: Schedule | None) -> World:

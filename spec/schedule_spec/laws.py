@@ -1,0 +1,182 @@
+"""What is true of every change to one schedule.
+
+These are written as claims about outcomes. They use nothing of `rules`, since a property that shares a rule's logic
+shares its mistakes.
+"""
+
+from collections.abc import Callable
+
+from .state import FINISHED, Constants, Every, Occurrence, Schedule, Status
+
+Law = Callable[[Schedule, str, Schedule, int, Constants], bool]  # before, the kind of change, after, now
+
+LAWS: dict[str, Law] = {}
+
+
+def law(check: Law) -> Law:
+    LAWS[check.__name__] = check
+    return check
+
+
+_S, _P = Status.SCHEDULED, Status.PAUSED
+_STAYS = {(_S, _S), (_P, _P)}
+_MAY_FAIL = _STAYS | {(_S, Status.FAILED), (_P, Status.FAILED)}
+LEGAL = {
+    **dict.fromkeys(("update", "run_now", "stop", "declared", "undeclared", "rewind", "rezone"), _STAYS),
+    **dict.fromkeys(("renew", "timeout", "retry", "snooze", "interrupted", "release"), _STAYS),
+    "claim": {(_S, _S)},
+    "missed": {(_S, _S), (_S, Status.FAILED)},
+    "dispatch": _STAYS | {(_S, Status.DISPATCHED), (_P, Status.DISPATCHED)},
+    "failed": _MAY_FAIL,
+    "stopped": _MAY_FAIL,
+    "delete": {(_S, Status.CANCELLED), (_P, Status.CANCELLED)},
+    "pause": {(_S, _P)},
+    "resume": {(_P, _S), (_P, Status.DISPATCHED)},
+    "rerun": {(status, status) for status in Status},
+}
+ENDS_A_RUN = ("dispatch", "retry", "snooze", "release", "failed", "stopped")
+
+
+@law
+def only_legal_transitions(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    return (before.status, after.status) in LEGAL[kind]
+
+
+@law
+def never_early(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    if kind not in ("claim", "missed"):
+        return True
+    if after.occurrence_at is None or before.undeclared or (before.delay is not None and before.delay.until > now):
+        return False
+    owed = [occurrence.due for occurrence in before.owed if occurrence.at == after.occurrence_at]
+    from_its_rule = before.next_at is not None and before.next_at <= after.occurrence_at <= now - before.terms.offset
+    return before.scheduled_at <= now and (from_its_rule or any(due <= now for due in owed))
+
+
+@law
+def one_holder(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    """A lease begins only on a free schedule, with a new token, and never changes hands."""
+    if after.lease is None:
+        return True
+    if before.lease is None:
+        return kind == "claim" and after.token > before.token
+    return kind != "claim" and after.lease.worker == before.lease.worker and after.token == before.token
+
+
+@law
+def counts_and_tokens_never_fall(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    counted = after.dispatch_count == before.dispatch_count + (kind == "dispatch")
+    return counted and after.token == before.token + (kind == "claim")
+
+
+@law
+def finished_is_final_and_holds_no_lease(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    if before.status in FINISHED:
+        return kind == "rerun" and after == before
+    return after.status not in FINISHED or after.lease is None
+
+
+@law
+def recurring_times_stay_on_the_grid(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    """Only an update or a zone moves the anchor, only `run_now` adds a time off it, and none lies after `until`."""
+    rule = after.terms.recurrence
+    if not isinstance(rule, Every) or kind in ("update", "rezone") or before.next_at is None:
+        return True
+    new = [] if kind == "run_now" else [occurrence.at for occurrence in set(after.owed) - set(before.owed)]
+    times = [*new, after.next_at]
+    return all(t is None or ((t - before.next_at) % rule.interval == 0 and t <= rule.until) for t in times)
+
+
+@law
+def only_the_latest_occurrence_runs(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    """Unless the run itself asked to come back to its occurrence."""
+    if kind != "claim" or not after.terms.only_latest or after.occurrence_at is None:
+        return True
+    if before.pinned and any(o.at == before.occurrence_at and o.due <= now for o in before.owed):
+        return after.occurrence_at == before.occurrence_at
+    nothing_owed = all(other.due > now for other in after.owed if other.at != after.occurrence_at)
+    return nothing_owed and (after.next_at is None or after.next_at + after.terms.offset > now)
+
+
+@law
+def catching_up_goes_in_order(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    """A claim takes the oldest that is due, and leaves none behind: a gap has a `missed` entry of its own."""
+    if kind != "claim" or after.terms.only_latest or after.occurrence_at is None:
+        return True
+    oldest = min(occurrence.at for occurrence in after.owed if occurrence.due <= now)
+    return after.occurrence_at == oldest and not left_behind(before, kind, after, now)
+
+
+def left_behind(before: Schedule, kind: str, after: Schedule, now: int) -> list[Occurrence]:
+    """What was pending and no longer is. Of the recurrence's members, only the oldest and the newest are listed."""
+    kept = {occurrence.at for occurrence in after.owed}
+    gone = [occurrence for occurrence in before.owed if occurrence.at not in kept]
+    rule, first = before.terms.recurrence, before.next_at
+    if rule is not None and first is not None and kind not in ("rezone", "rewind"):
+        through = now if kind in ("update", "delete") else rule.until if after.next_at is None else after.next_at - 1
+        if kind == "update" and after.next_at == first:
+            through = first - 1  # its times have not moved
+        newest = rule.latest(first, through) if first <= through else None
+        while newest is not None and newest in kept:
+            newest = rule.latest(first, newest - 1) if newest > first else None
+        members = set() if newest is None else {first, newest} - kept
+        gone += [Occurrence(at, at + before.terms.offset) for at in members]
+    return sorted(gone)
+
+
+@law
+def finishing_needs_a_cause(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    """A schedule moves past an occurrence only for one of these causes, and ends only when it has none left."""
+
+    def has_a_cause(gone: Occurrence) -> bool:
+        ran, allowed = after.occurrence_at, before.terms.max_lateness
+        newer = [other for other in after.owed if other.at > gone.at]
+        was_owed, recurs = gone in before.owed, before.terms.recurrence is not None
+        return (
+            kind == "delete"
+            # Its run completed, failed for good or was stopped.
+            or (kind in ("dispatch", "failed", "stopped") and gone.at == ran)
+            # It could not start in time.
+            or (kind == "missed" and allowed is not None and now - gone.due > allowed and gone.at != before.tried_at)
+            # A backlog's worth of newer ones is owed.
+            or len(newer) >= c.backlog
+            # Under "latest", a newer one has come.
+            or (before.terms.only_latest and any(other.due <= now for other in newer))
+            or (before.terms.only_latest and kind == "missed" and ran is not None and gone.at < ran)
+            or (before.terms.only_latest and kind == "resume" and gone.at == ran and after.next_at != before.next_at)
+            # It fell inside a pause.
+            or (before.status == _P and kind in ("resume", "update") and not was_owed and gone.at <= now)
+            # A user gave a one-shot a new time.
+            or (kind in ("update", "run_now") and not recurs and gone == before.owed[-1])
+            # It belongs to a false future, and will come again.
+            or (kind == "rewind" and after.next_at is not None and after.next_at <= gone.at)
+        )
+
+    pending = bool(after.owed) or after.next_at is not None
+    ends_rightly = kind in ("delete", "rerun") or pending == (after.status not in FINISHED)
+    return ends_rightly and all(map(has_a_cause, left_behind(before, kind, after, now)))
+
+
+@law
+def a_run_in_flight_undoes_nothing(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    if kind not in ENDS_A_RUN:
+        return True
+    others = {occurrence for occurrence in before.owed if occurrence.at != before.occurrence_at}
+    unharmed = before.begun or (after.status == before.status and after.delay is None and after.failures == 0)
+    return unharmed and others <= set(after.owed) and after.next_at == before.next_at
+
+
+@law
+def a_backoff_never_silences_a_schedule(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    """Its next occurrence ends the wait, and has fresh attempts."""
+    if kind == "claim":
+        return after.occurrence_at == before.occurrence_at or (after.attempt, after.failures) == (1, 0)
+    if kind not in ENDS_A_RUN or not after.terms.only_latest or after.pinned or after.next_at is None:
+        return True
+    return after.ready_at <= max(now, after.scheduled_at, after.next_at + after.terms.offset)
+
+
+@law
+def a_stopped_run_is_not_tried_again(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    stopped = before.lease is not None and before.lease.stopping and after.lease is None
+    return not after.begun if stopped else kind != "stopped"
