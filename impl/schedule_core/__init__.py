@@ -4,30 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ._model.errors import ErrorCode, InputError, ScheduleError
+from ._model.outcomes import Done, GiveUp, Retry, Snooze, Stopping
 from ._model.previews import preview
 from ._model.records import Action, Event, JobSpec, Rule, ScheduleRecord, Stats, Status
 from ._model.times import parse_duration
 from ._model.zones import find_zone
+from ._worker.executor import raise_if_stopping
 from .registry import ScheduleRegistry
 
 __all__ = [
     "Action",
     "AsyncScheduleRegistry",
+    "Done",
     "ErrorCode",
     "Event",
+    "GiveUp",
     "InputError",
     "JobSpec",
+    "Retry",
     "Rule",
     "ScheduleError",
     "ScheduleRecord",
     "ScheduleRegistry",
+    "Snooze",
     "Stats",
     "Status",
+    "Stopping",
     "Violation",
     "copy",
     "find_zone",
     "parse_duration",
     "preview",
+    "raise_if_stopping",
     "verify",
 ]
 

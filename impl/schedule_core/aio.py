@@ -1,7 +1,6 @@
 """The asyncio front. It holds no rules: each call is the sync registry's, made on another thread."""
 
 import asyncio
-import signal
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,58 +9,20 @@ from functools import partial, wraps
 from inspect import isawaitable
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from ._db import Location
+from ._db import Location, name_of
 from ._model.errors import InputError, ScheduleError
-from ._model.records import Event, ScheduleRecord
+from ._model.records import Event
 from ._model.times import Duration, duration
+from ._runtime.exiting import on_stop_signal
 from ._runtime.forking import ForkAware, watch
 from ._runtime.logs import logger
-from ._store.maintain import Survey
-from ._worker import task_pool as tasks
-from ._worker.executor import Caller, Executor, Failure, working_for
-from ._worker.thread_pool import Slots
+from ._worker.executor import Executor, current_attempt
+from ._worker.task_pool import TaskPool
+from ._worker.worker import Hosted
 from .registry import ScheduleRegistry
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-class _OnLoop(ScheduleRegistry):
-    """A sync registry whose async executor runs on a loop."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop, db: Location, **options: Any) -> None:
-        self._loop = loop
-        self._awaited: set[Future[Failure]] = set()  # the coroutines that threads are waiting for
-        super().__init__(db, **options)
-
-    def _make_caller(self, executor: Executor) -> Caller:
-        return Caller(executor, self._wait_for)
-
-    def _make_slots(self, ring: Callable[[], None]) -> Slots:
-        if self._caller is not None and self._caller.all_async:
-            return tasks.TaskSlots(self._caller, self._concurrency, ring, self._loop)
-        return super()._make_slots(ring)
-
-    def _wait_for(self, awaitable: Awaitable[object], record: ScheduleRecord) -> Failure:
-        if self._driver is not None:
-            self._driver.slots.deadlines.pop(record, None)  # this run will be cancelled, not merely reported
-        run = asyncio.run_coroutine_threadsafe(tasks.attempt(lambda _: awaitable, record), self._loop)
-        self._awaited.add(run)
-        try:
-            return run.result()
-        finally:
-            self._awaited.discard(run)
-
-    def _tend(self, *, wait: bool = False) -> Survey:
-        if self._driver is not None and self._loop.is_closed():
-            self._driver.stop(0)  # or it would hold, and renew for ever, claims that nothing can run
-        return super()._tend(wait=wait)
-
-    def dispose(self, timeout: Duration = 10) -> None:
-        super().dispose(timeout)
-        if self._closed and not self._loop.is_closed():
-            for run in self._awaited.copy():
-                run.cancel()
 
 
 def _awaited(
@@ -99,10 +60,10 @@ class AsyncScheduleRegistry(ForkAware):
     ) -> None:
         if on_event is not None and not callable(on_event):
             raise InputError("invalid_rule", "on_event must be a function")
-        self._make = partial(
-            _OnLoop,
-            db=db,
-            executor=executor,
+        self._db, self._executor = db, executor
+        self._make: Callable[..., ScheduleRegistry] = partial(
+            ScheduleRegistry,
+            db,
             now=now,
             autostart=False,
             lease=lease,
@@ -129,11 +90,15 @@ class AsyncScheduleRegistry(ForkAware):
     pause = _awaited(ScheduleRegistry.pause)
     resume = _awaited(ScheduleRegistry.resume)
     run_now = _awaited(ScheduleRegistry.run_now)
+    rerun = _awaited(ScheduleRegistry.rerun)
+    stop = _awaited(ScheduleRegistry.stop)
+    set_queue = _awaited(ScheduleRegistry.set_queue)
     preview = _awaited(ScheduleRegistry.preview)
     events = _awaited(ScheduleRegistry.events)
     stats = _awaited(ScheduleRegistry.stats)
     prune = _awaited(ScheduleRegistry.prune)
     start = _awaited(ScheduleRegistry.start)
+    serve = _awaited(ScheduleRegistry.serve)
     claim = _awaited(ScheduleRegistry.claim)
     next_due = _awaited(ScheduleRegistry.next_due)
     renew = _awaited(ScheduleRegistry.renew)
@@ -158,16 +123,9 @@ class AsyncScheduleRegistry(ForkAware):
     async def run_forever(self, drain: Duration = 10) -> None:
         """Wait until SIGINT, SIGTERM or `dispose`. A signal disposes, giving running work `drain` to end."""
         duration(drain, "drain", least=0)
-        loop, handlers = asyncio.get_running_loop(), {}
-        try:
-            if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    handlers[number] = signal.signal(number, lambda *_: loop.call_soon_threadsafe(self._stop.set))
+        with on_stop_signal(partial(asyncio.get_running_loop().call_soon_threadsafe, self._stop.set)):
             await self.start()
             await self._stop.wait()
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
         await self.dispose(drain)
 
     async def dispose(self, timeout: Duration = 10) -> None:
@@ -177,7 +135,7 @@ class AsyncScheduleRegistry(ForkAware):
         await asyncio.shield(self._elsewhere(partial(self._close, timeout)))
         self._threads.shutdown(wait=False)
         self._threads = ThreadPoolExecutor(1)  # a later call needs a thread only to be refused on
-        if self._hooks and working_for.get() is None and asyncio.current_task() not in self._hooks:
+        if self._hooks and current_attempt.get() is None and asyncio.current_task() not in self._hooks:
             await asyncio.wait(self._hooks, timeout=seconds)
         self._stop.set()
 
@@ -193,8 +151,16 @@ class AsyncScheduleRegistry(ForkAware):
     async def __aexit__(self, *_: object) -> None:
         await self.dispose()
 
+    @property
+    def location(self) -> str:
+        """The store's path, or its URL without user or password."""
+        return name_of(self._db) if self._registry is None else self._registry.location
+
+    def __repr__(self) -> str:
+        return f"<AsyncScheduleRegistry {self.location}>"
+
     def _reset(self) -> None:
-        self._registry: _OnLoop | None = None
+        self._registry: ScheduleRegistry | None = None
         self._opening, self._stop = threading.Lock(), asyncio.Event()
         self._hooks: set[asyncio.Task[None]] = set()
         # Threads of its own, so that a locked store cannot use up the loop's default pool.
@@ -212,7 +178,8 @@ class AsyncScheduleRegistry(ForkAware):
                 if self._disposed:
                     raise ScheduleError("store_error", "this registry has been disposed: open a new one")
                 self._loop = loop
-                self._registry = self._make(loop)
+                hosted = None if self._executor is None else Hosted(self._executor, partial(TaskPool, loop=loop))
+                self._registry = self._make(executor=hosted)
                 if self._autostart:
                     self._registry.start()
             return self._registry

@@ -1,6 +1,7 @@
 """For testing programs that use schedule-core, without waiting for real time."""
 
 import math
+from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,16 @@ from .registry import ScheduleRegistry
 
 if TYPE_CHECKING:
     from .aio import AsyncScheduleRegistry
+
+
+_MOST_REPEATS = 1000  # sweeps at one instant. A job that always makes another at once would never let time pass
+
+
+@dataclass
+class _Journey:
+    end: int
+    dispatched: int = 0
+    repeats: int = 0
 
 
 class ManualClock:
@@ -42,22 +53,29 @@ class ManualClock:
 
     def run(self, registry: ScheduleRegistry, span: Duration) -> int:
         """Live through `span`, sweeping at each due time on the way. Returns how many were dispatched."""
-        end, dispatched = self._ms + duration(span, "span", least=0), registry.sweep()
-        while self._step(registry.next_due(), end):
-            dispatched += registry.sweep()
-        return dispatched
+        journey = self._set_out(span)
+        while self._step(journey, registry.sweep(), registry.next_due()):
+            pass
+        return journey.dispatched
 
     async def run_async(self, registry: "AsyncScheduleRegistry", span: Duration) -> int:
         """`run`, for the asyncio front."""
-        end, dispatched = self._ms + duration(span, "span", least=0), await registry.sweep()
-        while self._step(await registry.next_due(), end):
-            dispatched += await registry.sweep()
-        return dispatched
+        journey = self._set_out(span)
+        while self._step(journey, await registry.sweep(), await registry.next_due()):
+            pass
+        return journey.dispatched
 
-    def _step(self, due: datetime | None, end: int) -> bool:
-        if self._ms >= end:
+    def _set_out(self, span: Duration) -> _Journey:
+        return _Journey(end=self._ms + duration(span, "span", least=0))
+
+    def _step(self, journey: _Journey, dispatched: int, due: datetime | None) -> bool:
+        journey.dispatched += dispatched
+        target = journey.end if due is None else instant(due, "due", None)
+        if dispatched and due is not None and target <= self._ms and journey.repeats < _MOST_REPEATS:
+            journey.repeats += 1  # a schedule is catching up, or a run has made more work
+            return True
+        if self._ms >= journey.end:
             return False
-        target = end if due is None else instant(due, "due", None)
         # What a sweep has left due is waiting for something else, so go on at the driver's pace.
-        self._ms = min(end, target if target > self._ms else self._ms + 1000)
+        self._ms, journey.repeats = min(journey.end, target if target > self._ms else self._ms + 1000), 0
         return True

@@ -28,7 +28,7 @@ def sql(db, statement):
 
 
 def worker_name(registry):
-    return registry._worker.name
+    return registry._worker.client.name
 
 
 def crash(registry):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from importlib import import_module
 
 from .._model.errors import InputError, ScheduleError
 from .base import Database
@@ -27,7 +28,31 @@ _NOT_PATHS = {
 
 
 def open_database(db: Location, *, create: bool) -> Database:
-    """No message quotes more of `db` than its scheme: the rest may hold a password."""
+    address, is_url = _understood(db)
+    if is_url:
+        from .postgres.database import Postgres
+
+        return Postgres(address)
+    from .sqlite.database import SQLite
+
+    return SQLite(address, create=create)
+
+
+def name_of(db: Location) -> str:
+    """The name that the database would have, without opening it."""
+    address, is_url = _understood(db)
+    if is_url:
+        from .postgres.address import parse
+
+        return parse(address).name
+    return os.path.realpath(os.path.expanduser(address))
+
+
+def _understood(db: Location) -> tuple[str, bool]:
+    """A path or a URL, and whether it is the second.
+
+    No message quotes more of `db` than its scheme: the rest may hold a password.
+    """
     name = os.fspath(db) if isinstance(db, os.PathLike) else db
     if not isinstance(name, str):
         raise _refusal(f", not {type(name).__name__}")
@@ -37,16 +62,14 @@ def open_database(db: Location, *, create: bool) -> Database:
         if url[1].lower().partition("+")[0] not in ("postgresql", "postgres"):
             raise _refusal(f", not a {url[1]}:// URL")
         try:
-            from .postgres.database import Postgres
+            import_module("psycopg")
         except ImportError:
             raise ScheduleError("store_error", "PostgreSQL needs psycopg: pip install 'psycopg[binary]'") from None
-        return Postgres(f"postgresql://{url[2]}")
+        return f"postgresql://{url[2]}", True
     for pattern, advice in _NOT_PATHS.items():
         if re.search(pattern, text, re.IGNORECASE | re.DOTALL):
             raise _refusal(f": {advice}")
-    from .sqlite.database import SQLite
-
-    return SQLite(name, create=create)
+    return name, False
 
 
 def _refusal(reason: str) -> InputError:

@@ -1,11 +1,7 @@
-"""What the store needs from a database, and a pool for connections that cost too little to need a cap.
-
-The store writes its SQL once, in a blend that each dialect translates: `:name` parameters, `IN :ids` for
-a JSON array of integers, SQLite's JSON functions and index hints, and PostgreSQL's `FOR UPDATE`.
-"""
+"""What the store needs from a database, and a pool for connections that cost too little to need a cap."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from enum import Enum
 from typing import Any
@@ -30,7 +26,6 @@ class Conflict(ScheduleError):
 
 class Database(ForkAware, ABC):
     name: str  # for messages; never holds a password
-    words: Mapping[str, str]  # its spellings in the schema
 
     def __init__(self) -> None:
         self._idle: list[Any] = []
@@ -45,7 +40,7 @@ class Database(ForkAware, ABC):
         """
 
     @abstractmethod
-    def join(self, connection: Any) -> AbstractContextManager[Session]:
+    def join(self, connection: Any, *, writes: bool = True) -> AbstractContextManager[Session]:
         """An all-or-nothing part of the transaction on the application's own connection."""
 
     @abstractmethod

@@ -1,28 +1,46 @@
-"""The columns of the three tables. Each dialect has its own spelling of the words in braces."""
+"""The columns of each table. Each dialect has its own spelling of the words in braces."""
+
+_COUNT = "{integer} NOT NULL DEFAULT 0"
+_FLAG = _COUNT  # 0 or 1
 
 # Times and durations are integer milliseconds, and times count from 1970 in UTC.
 # What changes comes first, so that reading it never has to step over a long prompt.
 SCHEDULES = {
-    "id": "{number}",
+    "id": "{id}",
     "status": "TEXT NOT NULL DEFAULT 'scheduled'",  # never 'overdue': readers work that out
     "scheduled_at": "{integer} NOT NULL",
-    "next_at": "{integer}",  # the oldest unsettled occurrence of a recurring rule
-    "extra_at": "{integer}",  # an occurrence that run_now added to one
-    "occurrence_at": "{integer}",
+    "next_at": "{integer}",  # the first occurrence of a recurring rule that it does not owe yet
+    "owed": "TEXT",  # [[occurrence, due], ...]. NULL for none, and for a one-shot that owes only its scheduled_at
+    "spread_by": _COUNT,  # how long after its rule's own times it runs
+    "occurrence_at": "{integer}",  # the one last taken up
     "claimed_by": "TEXT",
+    "claimed_at": "{integer}",
     "lease_until": "{integer}",
+    "moved_from": "TEXT",  # the queue that its lease counts against, if that is no longer its own
+    "stopping": _FLAG,  # a user has asked the run to end
+    "abandoned": _FLAG,  # its worker has shut down, and could not stop the run
     "retry_at": "{integer}",
     "timed_at": "{integer}",  # when lease_until or retry_at was set
-    "token": "{integer} NOT NULL DEFAULT 0",
-    "attempt": "{integer} NOT NULL DEFAULT 0",  # 0 under a lease: it was given a new time during the run
-    "failures": "{integer} NOT NULL DEFAULT 0",  # the attempts that count against max_attempts
-    "losses": "{integer} NOT NULL DEFAULT 0",  # leases lost in a row
-    "tried_at": "{integer}",  # an unsettled occurrence that can no longer be missed
-    "dispatch_count": "{integer} NOT NULL DEFAULT 0",
+    "pinned": _FLAG,  # the run asked for its own delay, so a newer occurrence does not replace this one
+    "token": _COUNT,
+    "attempt": _COUNT,
+    "failures": _COUNT,  # the attempts that count against max_attempts
+    "losses": _COUNT,  # leases lost in a row
+    "tried_at": "{integer}",  # an owed occurrence that can no longer be missed
+    "dispatch_count": _COUNT,
     "dispatched_at": "{integer}",
     "previous_at": "{integer}",  # these three lead back from a false future
     "high_water": "{integer}",
     "stretches": "TEXT",
+    "zone_data": "{integer}",  # the release of tzdata by which a cron line's next_at was found
+    "utc_offset": "{integer}",  # and the zone's offset then, in seconds
+    "undeclared_at": "{integer}",  # since when no running code declares it. Its status is then 'paused'
+    "pause_kept": _FLAG,  # and a user has paused it too
+    "streak": _COUNT,  # failed attempts in a row, across occurrences. No rule reads this or the next three
+    "interruptions": _COUNT,  # in a row
+    "gave_up_at": "{integer}",  # when its latest occurrence was given up or missed
+    "set_aside_at": "{integer}",  # when it was found damaged
+    "size": _COUNT,  # characters of prompt, job and payload, which a claim must know without reading them
     "created_at": "{integer} NOT NULL",
     "created_by": "TEXT",
     "key": "TEXT",
@@ -37,17 +55,41 @@ SCHEDULES = {
 EVENTS = {
     "seq": "{number}",
     "schedule_id": "{integer} NOT NULL",
+    "place": "{integer} NOT NULL",  # the schedule's
     "kind": "TEXT NOT NULL",
     "at": "{integer} NOT NULL",
     "worker": "TEXT",
-    "token": "{integer} NOT NULL",
+    "token": "{integer} NOT NULL",  # this and the next three are the row's, just after the change
     "occurrence_at": "{integer}",
     "scheduled_at": "{integer} NOT NULL",
     "next_at": "{integer}",
+    "owed_at": "{integer}",  # the oldest occurrence that a recurring schedule owes
+    "outcome": "TEXT",  # only where a run ends, or is missed
+    "attempt": "{integer}",  # that run's
+    "claimed_at": "{integer}",
     "details": "TEXT",
+}
+WORKERS = {
+    "name": "TEXT PRIMARY KEY",
+    "host": "TEXT NOT NULL",
+    "pid": "{integer} NOT NULL",
+    "version": "TEXT NOT NULL",
+    "queues": "TEXT NOT NULL",  # a JSON array
+    "lease": "{integer} NOT NULL",  # it counts as alive for this long after seen_at
+    "started_at": "{integer} NOT NULL",
+    "seen_at": "{integer} NOT NULL",
+}
+QUEUES = {
+    "name": "TEXT PRIMARY KEY",
+    "max_leases": "{integer}",  # what set_queue gave, which is stronger than the next
+    "declared_max_leases": "{integer}",
+    "paused": _FLAG,
+    "on_demand": _FLAG,
 }
 TABLES = {
     "schedules": SCHEDULES,
     "schedule_events": EVENTS,
+    "schedule_workers": WORKERS,
+    "schedule_queues": QUEUES,
     "schedule_meta": {"name": "TEXT PRIMARY KEY", "value": "TEXT NOT NULL"},
 }

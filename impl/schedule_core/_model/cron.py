@@ -77,6 +77,11 @@ def latest(line: str, zone: ZoneInfo, ms: int) -> int | None:
     return _nearest(line, zone, ms // 1000 + 1, -1)
 
 
+def follows_clock(line: str) -> bool:
+    """Whether its minute or its hour starts with `*`, so that it names no fixed time of day."""
+    return _parse(line).follows_clock
+
+
 @lru_cache(maxsize=4096)
 def shortest_gap(line: str, enough: int) -> int:
     """The least time between two matches, in ms by the local clock. Exact only when below `enough`."""

@@ -3,22 +3,18 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import tzinfo
-from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict
 
+from .checks import check_names, compact, json_text, name, text
 from .errors import InputError, shown
+from .limits import CatchUp, Limits, check_limits, dump_limits, load_limits, revise_limits
 from .records import JobSpec
-from .times import Duration, Moment, duration
+from .times import Duration, Moment
 from .timing import Timing, load_timing, parse_timing, revise_timing
 
-MAX_BYTES = 1 << 20
-MAX_NAME = 255
-MAX_DEPTH = 64
-
 _ID = re.compile(r"sch-([0-9]+)", re.IGNORECASE | re.ASCII)
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
 
 
 class RuleArguments(TypedDict, total=False):
@@ -41,12 +37,9 @@ class Arguments(RuleArguments, total=False):
     max_attempts: int | None
     timeout: Duration | None
     max_lateness: Duration | None
-
-
-class Limits(NamedTuple):
-    max_attempts: int | None = None
-    timeout: int | None = None
-    max_lateness: int | None = None
+    backoff: Sequence[Duration] | Duration | None
+    catch_up: CatchUp | None
+    spread: Duration | None
 
 
 class Definition(NamedTuple):
@@ -61,6 +54,10 @@ class Definition(NamedTuple):
     limits: str | None
     rule: str
 
+    @property
+    def size(self) -> int:
+        return len(self.prompt) + len(self.job or "") + len(self.payload or "")
+
     def same_as(self, other: "Definition") -> bool:
         """Equal, but for the order of a payload's keys."""
         if self == other or self._replace(payload=other.payload) != other:
@@ -72,13 +69,14 @@ class Definition(NamedTuple):
         return ours == theirs
 
 
-# A Definition's values, and its rule. A plain tuple, which the garbage collector can ignore in a large batch.
-Defined = tuple[tuple[Any, ...], Timing]
+# A Definition's values, its size and its rule. A plain tuple, which the garbage collector can ignore in a large batch.
+Defined = tuple[tuple[Any, ...], int, Timing]
 
 
 def define(
     min_interval: int,
     /,
+    *,
     prompt: object = None,
     after: object = None,
     at: object = None,
@@ -92,24 +90,25 @@ def define(
     created_by: object = None,
     key: object = None,
     queue: object = "default",
-    max_attempts: object = None,
-    timeout: object = None,
-    max_lateness: object = None,
+    **limits: object,
 ) -> Defined:
-    prompt = _text(prompt, "prompt", "invalid_prompt")
-    timing = parse_timing(min_interval, after, at, every, cron, time_zone, start, until)
-    unlimited = max_attempts is None and timeout is None and max_lateness is None
+    prompt = text(prompt, "prompt", "invalid_prompt")
+    timing = parse_timing(
+        min_interval, after=after, at=at, every=every, cron=cron, time_zone=time_zone, start=start, until=until
+    )
+    job = None if job is None else _job(job)
+    payload = None if payload is None else json_text(payload, "payload")
     columns = (
         prompt,
-        None if job is None else _job(job),
-        None if payload is None else _payload(payload),
+        job,
+        payload,
         None if created_by is None else name(created_by, "created_by"),
         None if key is None else _key(key),
         "default" if queue == "default" else name(queue, "queue"),
-        None if unlimited else _limits(max_attempts, timeout, max_lateness),
+        dump_limits(Limits(**check_limits(limits)), recurs=timing.recurs) if limits else None,
         timing.dumps(),
     )
-    return columns, timing
+    return columns, len(prompt) + len(job or "") + len(payload or ""), timing
 
 
 def define_many(min_interval: int, items: Iterable[Mapping[str, Any]]) -> list[Defined]:
@@ -134,34 +133,22 @@ def revise(old: Definition, changes: Mapping[str, Any], min_interval: int) -> De
     for field in changes.keys() & _CHECKS.keys():
         cleared = changes[field] is None and field not in ("prompt", "queue")
         new[field] = None if cleared else _CHECKS[field](changes[field])
-    if limits := {field: changes[field] for field in Limits._fields if field in changes}:
-        kept = _stored(load_limits, old.limits, Limits())
-        seconds = (ms and ms / 1000 for ms in kept[1:])
-        new["limits"] = _limits(**dict(zip(Limits._fields, (kept[0], *seconds), strict=True)) | limits)
+    timing = _stored(load_timing, old.rule, Timing())
     if rule := {field: changes[field] for field in Timing._fields if field in changes}:
-        new["rule"] = revise_timing(_stored(load_timing, old.rule, Timing()), rule, min_interval).dumps()
+        timing = revise_timing(timing, rule, min_interval)
+        new["rule"] = timing.dumps()
+    limits = {field: changes[field] for field in Limits._fields if field in changes}
+    if limits or (rule and not timing.recurs):
+        new["limits"] = revise_limits(_stored(load_limits, old.limits, Limits()), limits, recurs=timing.recurs)
     return old._replace(**new)
 
 
-def _stored(load: Callable[[Any], Any], text: str | None, blank: object) -> Any:
+def _stored(load: Callable[[Any], Any], stored: str | None, blank: object) -> Any:
     """What is damaged counts as blank, so that an update can replace it."""
     try:
-        return load(text)
+        return load(stored)
     except (ValueError, TypeError):
         return blank
-
-
-@lru_cache(maxsize=1024)
-def load_limits(stored: str | None) -> Limits:
-    return Limits(**json.loads(stored or "{}"))
-
-
-def check_names(given: object, known: Iterable[str]) -> None:
-    if not isinstance(given, Mapping):
-        raise InputError("invalid_rule", f"expected a dict of arguments, not {shown(given)}")
-    for argument in given:
-        if argument not in known:
-            raise InputError("invalid_rule", f"unknown argument {shown(argument)}: use {', '.join(known)}")
 
 
 def reference(id_or_key: object) -> int | str:
@@ -176,32 +163,6 @@ def reference(id_or_key: object) -> int | str:
         return 0
 
 
-def whole_number(value: object, what: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise InputError("invalid_rule", f"{what} must be a whole number, {least} or more, not {shown(value)}")
-    return min(value, 2**62)  # beyond any real count, and within what databases take
-
-
-def name(value: object, what: str) -> str:
-    text = _text(value, what).strip()
-    if len(text) > MAX_NAME:
-        raise InputError("too_large", f"{what} is over {MAX_NAME} characters")
-    return text
-
-
-def _text(value: object, what: str, code: str = "invalid_rule") -> str:
-    if not isinstance(value, str) or not value or value.isspace():
-        raise InputError(code, f"{what} must be text that is not blank, not {shown(value)}")
-    try:
-        if len(value) > MAX_BYTES or (not value.isascii() and len(value.encode()) > MAX_BYTES):
-            raise InputError("too_large", f"{what} is over 1 MiB")
-    except UnicodeEncodeError:
-        raise InputError(code, f"{what} holds a lone surrogate, which cannot be stored") from None
-    if "\0" in value:
-        raise InputError(code, f"{what} holds a NUL character, which cannot be stored")
-    return value
-
-
 def _key(value: object) -> str:
     key = name(value, "key")
     if _ID.fullmatch(key):
@@ -212,60 +173,31 @@ def _key(value: object) -> str:
 def _job(job: object) -> str:
     if not isinstance(job, JobSpec):
         raise InputError("invalid_rule", f"job must be a JobSpec, not {shown(job)}")
-    fields = {"kind": name(job.kind, "job.kind"), "command": _text(job.command, "job.command")}
+    fields = {"kind": name(job.kind, "job.kind"), "command": text(job.command, "job.command")}
     if job.label is not None:
         fields["label"] = name(job.label, "job.label")
     if job.cwd is not None:
-        fields["cwd"] = _text(os.fspath(job.cwd) if isinstance(job.cwd, os.PathLike) else job.cwd, "job.cwd")
-    return _encode(fields)
+        fields["cwd"] = text(os.fspath(job.cwd) if isinstance(job.cwd, os.PathLike) else job.cwd, "job.cwd")
+    return compact(fields if job.env is None else {**fields, "env": _environment(job.env)})
 
 
-def _payload(payload: object) -> str:
-    # Measure before encoding: a small structure that shares or contains its parts can be endless as text.
-    level, depth, size = [payload], 0, 0
-    while level:
-        depth += 1
-        inner: list[object] = []
-        for value in level:
-            if isinstance(value, str):
-                size += len(value)
-            elif isinstance(value, dict | list | tuple):
-                size += len(value)
-                if size > MAX_BYTES:
-                    break
-                if depth > MAX_DEPTH:
-                    raise InputError("too_large", f"payload is nested over {MAX_DEPTH} deep")
-                if isinstance(value, dict):
-                    for key in value:
-                        if not isinstance(key, str):  # json would turn it into text without a word
-                            raise InputError("invalid_rule", f"payload keys must be text, not {shown(key)}")
-                        size += len(key)
-                inner += value.values() if isinstance(value, dict) else value
-        if size > MAX_BYTES:
-            raise InputError("too_large", "payload is over 1 MiB")
-        level = inner
-    try:
-        return _text(_encode(payload), "payload")
-    except InputError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise InputError("invalid_rule", f"payload must be JSON data: {error}") from None
-
-
-def _limits(max_attempts: object, timeout: object, max_lateness: object) -> str | None:
-    limits = Limits(
-        None if max_attempts is None else whole_number(max_attempts, "max_attempts"),
-        None if timeout is None else duration(timeout, "timeout"),
-        None if max_lateness is None else duration(max_lateness, "max_lateness", least=0),
-    )
-    given = {field: value for field, value in limits._asdict().items() if value is not None}
-    return _encode(given) if given else None
+def _environment(env: object) -> dict[str, str]:
+    """The messages quote no value, since it may be a secret."""
+    if not isinstance(env, Mapping):
+        raise InputError("invalid_rule", f"job.env must be a dict of names and values, not a {type(env).__name__}")
+    for variable, value in env.items():
+        if name(variable, "a name in job.env") != variable or "=" in variable:
+            raise InputError("invalid_rule", "a name in job.env holds '=', or has spaces around it")
+        if not isinstance(value, str):
+            raise InputError("invalid_rule", f"job.env[{shown(variable)}] must be text, not {type(value).__name__}")
+    text("".join(["env", *env, *env.values()]), "job.env")
+    return dict(sorted(env.items()))
 
 
 _CHECKS: dict[str, Callable[[object], str]] = {
-    "prompt": lambda value: _text(value, "prompt", "invalid_prompt"),
+    "prompt": lambda value: text(value, "prompt", "invalid_prompt"),
     "job": _job,
-    "payload": _payload,
+    "payload": lambda value: json_text(value, "payload"),
     "created_by": lambda value: name(value, "created_by"),
     "key": _key,
     "queue": lambda value: name(value, "queue"),

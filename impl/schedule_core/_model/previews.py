@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Any, Unpack
 
 from .._runtime.clock import Clock
-from .definition import RuleArguments, check_names, whole_number
+from .checks import check_names, whole_number
+from .definition import RuleArguments
 from .errors import InputError
 from .times import Duration, duration, to_datetime
 from .timing import parse_timing

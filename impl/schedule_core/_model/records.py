@@ -2,12 +2,14 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any, Generic, NamedTuple, NoReturn, Self, TypeVar, overload
 
+from .limits import CatchUp, load_limits
 from .times import MS, to_datetime
 from .timing import SELECTORS
 
@@ -43,6 +45,7 @@ class JobSpec:
     command: str
     label: str | None = None
     cwd: str | os.PathLike[str] | None = None
+    env: Mapping[str, str] | None = field(default=None, repr=False, hash=False)  # it may hold secrets
 
 
 class Event(NamedTuple):
@@ -73,7 +76,7 @@ class Stats:
 # A record is read from the database as one JSON array of these columns.
 COLUMNS = (
     *("id", "token", "status", "scheduled_at", "occurrence_at", "attempt", "claimed_by", "lease_until"),
-    *("created_at", "dispatched_at", "dispatch_count", "last_error"),
+    *("created_at", "dispatched_at", "dispatch_count", "last_error", "undeclared_at"),
     *("prompt", "job", "payload", "created_by", "key", "queue", "limits", "rule"),
 )
 _INDEX = {column: index for index, column in enumerate(COLUMNS)}
@@ -86,6 +89,10 @@ def _same(value: Any) -> Any:
 
 def _span(ms: int) -> timedelta:
     return ms * MS
+
+
+def _spans(stored: list[int]) -> tuple[timedelta, ...]:
+    return tuple(map(_span, stored))
 
 
 def _job(stored: str) -> JobSpec:
@@ -122,7 +129,7 @@ class _Field(Generic[T]):
         raise AttributeError("a ScheduleRecord is immutable: use the registry's update()")
 
     def read(self, record: "ScheduleRecord") -> Any:
-        value = record._column(self._index)
+        value = record._values[self._index]
         if value is not None and self._inside:
             value = json.loads(value).get(self._name)
         return None if value is None else self._convert(value)
@@ -131,18 +138,14 @@ class _Field(Generic[T]):
 class ScheduleRecord:
     """A schedule as it stood when it was read. `(id, occurrence_at)` names one occurrence.
 
-    Fields are decoded on first use, since most executors look at few of them.
+    Fields are decoded when they are read, since most executors look at few of them.
     """
 
-    __slots__ = ("_limited", "_line", "_number", "_read_at", "_recurs", "_token", "_values")
+    __slots__ = ("_read_at", "_values")
 
-    def __init__(
-        self, line: str, read_at: int, number: int = 0, token: int = 0, recurs: bool = True, limited: bool = True
-    ) -> None:
-        self._line, self._read_at = line, read_at
-        self._values: list[Any] | None = None
-        # What the library needs of a claim, without decoding. Any other record may recur, and may have limits.
-        self._number, self._token, self._recurs, self._limited = number, token, recurs, limited
+    def __init__(self, values: Sequence[Any], read_at: int) -> None:
+        """`values` are those of `COLUMNS`."""
+        self._values, self._read_at = values, read_at
 
     prompt = _Field[str]()
     rule = _Field[Rule](_rule)
@@ -160,6 +163,8 @@ class ScheduleRecord:
     max_attempts = _Field[int | None](inside="limits")
     timeout = _Field[timedelta | None](_span, "limits")
     max_lateness = _Field[timedelta | None](_span, "limits")
+    backoff = _Field[tuple[timedelta, ...] | None](_spans, "limits")
+    spread = _Field[timedelta | None](_span, "limits")
     attempt = _Field[int]()
     token = _Field[int]()
     claimed_by = _Field[str | None]()
@@ -171,22 +176,36 @@ class ScheduleRecord:
 
     @property
     def id(self) -> str:
-        return f"sch-{self._number or self._column(0)}"
+        return f"sch-{self._column('id')}"
 
     @property
     def status(self) -> Status:
-        stored = Status(self._column(_INDEX["status"]))
-        due = stored is Status.SCHEDULED and self._column(_INDEX["scheduled_at"]) <= self._read_at
+        stored = Status(self._column("status"))
+        due = stored is Status.SCHEDULED and self._column("scheduled_at") <= self._read_at
         return Status.OVERDUE if due else stored
 
     @property
+    def running(self) -> bool:
+        """A worker holds it, under a lease that has not run out."""
+        lease_until: int | None = self._column("lease_until")
+        return lease_until is not None and lease_until > self._read_at
+
+    @property
+    def catch_up(self) -> CatchUp:
+        with suppress(*_DAMAGE):
+            return load_limits(self._column("limits")).catch_up or "latest"
+        return "latest"
+
+    @property
     def action(self) -> Action:
-        return Action.REMIND if self._column(_INDEX["job"]) is None else Action.JOB
+        return Action.REMIND if self._column("job") is None else Action.JOB
 
     @property
     def last_error(self) -> str | None:
-        """Why the last attempt failed, or else which stored field is damaged."""
-        error: str | None = self._column(_INDEX["last_error"])
+        """Why the library has paused it, or why the last attempt failed, or else which stored field is damaged."""
+        if self._column("undeclared_at") is not None:
+            return "undeclared: no running worker's code declares it"
+        error: str | None = self._column("last_error")
         for name in () if error else ("payload", "job", "rule", "max_attempts"):
             try:
                 vars(ScheduleRecord)[name].read(self)
@@ -198,10 +217,8 @@ class ScheduleRecord:
         """Every field, by name."""
         return {name: getattr(self, name) for name in _FIELDS}
 
-    def _column(self, index: int) -> Any:
-        if self._values is None:
-            self._values = json.loads(self._line)
-        return self._values[index]
+    def _column(self, name: str) -> Any:
+        return self._values[_INDEX[name]]
 
     def __eq__(self, other: object) -> bool:
         return self.to_dict() == other.to_dict() if isinstance(other, ScheduleRecord) else NotImplemented
@@ -218,6 +235,8 @@ _FIELDS = (
     "id",
     "status",
     "action",
+    "running",
+    "catch_up",
     *(k for k, v in vars(ScheduleRecord).items() if isinstance(v, _Field)),
     "last_error",
 )

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from . import cron as crontab
 from .errors import InputError, shown
-from .times import LAST, duration, in_range, instant, to_text
-from .zones import find_zone
+from .times import FIRST, LAST, duration, in_range, instant, to_text
+from .zones import find_zone, offset_at
 
 SELECTORS = ("after", "at", "every", "cron")
 
@@ -31,7 +31,7 @@ class Timing(NamedTuple):
     @property
     def grid(self) -> object:
         """Two rules with equal grids put their occurrences at the same times, as far as they go."""
-        return (*self[:4], self.start, self.cron and self.time_zone)
+        return (self.after, self.at, self.every, self.cron, self.start, self.cron and self.time_zone)
 
     def first(self, now: int) -> int:
         """The first occurrence of a schedule that is given this rule at `now`."""
@@ -47,7 +47,7 @@ class Timing(NamedTuple):
             if found is None and self.until is not None:
                 raise InputError("invalid_rule", f"no occurrence is left before until, {to_text(self.until)}")
             due = LAST + 1 if found is None else found
-        if due <= now:
+        if due < now or (due == now and self.after is None):
             raise InputError("not_future", f"the time must be in the future: now is {to_text(now)}")
         return in_range(due, "the first occurrence")
 
@@ -70,10 +70,30 @@ class Timing(NamedTuple):
             found = crontab.after(self.cron, find_zone(self.time_zone), time)
         return None if found is None or found > (LAST if self.until is None else self.until) else found
 
+    def utc_offset(self, time: int) -> int | None:
+        """For a cron line, its zone's offset at this time, in seconds."""
+        return None if self.cron is None else _offset(self.time_zone, time // 1000)
+
+    def relocated(self, stored: int, utc_offset: int | None) -> int:
+        """Where a cron line's occurrence lies by today's zone rules, given the offset, if known, that placed it."""
+        assert self.cron is not None
+        zone, offset = find_zone(self.time_zone), _offset(self.time_zone, stored // 1000)
+        if crontab.follows_clock(self.cron) and crontab.latest(self.cron, zone, stored) == stored:
+            return stored  # such a line goes by elapsed time, and must neither repeat an hour nor drop one
+        same_local_time = stored if utc_offset is None else stored + 1000 * (utc_offset - offset)
+        around = (crontab.after(self.cron, zone, same_local_time), crontab.latest(self.cron, zone, same_local_time))
+        nearest = min(filter(None, around), key=lambda time: abs(time - same_local_time), default=stored)
+        return nearest if (self.start or FIRST) <= nearest <= (self.until or LAST) else stored
+
     def dumps(self) -> str:
         if self.time_zone is None and not self.recurs:  # the common case, in a tenth of the time
             return f'{{"after":{self.after}}}' if self.at is None else f'{{"at":{self.at}}}'
         return _dumps(self)
+
+
+@lru_cache(maxsize=4096)
+def _offset(zone: str, second: int) -> int:
+    return offset_at(second, find_zone(zone))
 
 
 @lru_cache(maxsize=4096)
@@ -88,6 +108,7 @@ def load_timing(stored: str) -> Timing:
 
 def parse_timing(
     min_interval: int,
+    *,
     after: Any = None,
     at: Any = None,
     every: Any = None,
@@ -104,8 +125,8 @@ def parse_timing(
         if start is not None or until is not None:
             raise InputError("invalid_rule", "start and until go with every or cron")
         if at is None:
-            return Timing(duration(after, "after", least=None), None, None, None, name)
-        return Timing(None, instant(at, "at", zone, must_agree=True), None, None, name)
+            return Timing(after=duration(after, "after", least=None), time_zone=name)
+        return Timing(at=instant(at, "at", zone, must_agree=True), time_zone=name)
     if cron is None:
         gap = every = duration(every, "every")
     else:
@@ -126,7 +147,7 @@ def parse_timing(
         )
     start = None if start is None else instant(start, "start", zone)
     until = None if until is None else instant(until, "until", zone, up=False)
-    return Timing(None, None, every, cron, name, start, until)
+    return Timing(every=every, cron=cron, time_zone=name, start=start, until=until)
 
 
 def revise_timing(old: Timing, changes: Mapping[str, Any], min_interval: int) -> Timing:

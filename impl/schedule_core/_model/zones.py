@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache, lru_cache
+from importlib import import_module
 from zoneinfo import ZoneInfo
 
 from .errors import InputError, shown
@@ -87,6 +88,14 @@ def offset_at(second: int, zone: tzinfo) -> int:
 
 # Zones come from the tzdata package, never from the system: machines that share schedules must agree
 # on when 09:00 is, and system data differs from one to the next. It also has no `localtime` or `right/`.
+
+
+@cache
+def data_release() -> int:
+    """The release of the zone data, as a number that rises: 2025b is 202502."""
+    release: str = import_module("tzdata").IANA_VERSION
+    year, letters = release[:4], release[4:]
+    return int(year) * 100 + sum(ord(letter) - ord("a") + 1 for letter in letters)
 
 
 @cache

@@ -1,178 +1,258 @@
-"""Leasing schedules from the head of the line.
+"""Leasing schedules, in the order in which they became claimable, from the queues that have room."""
 
-Most schedules are plain: one-shots with no limits and no troubled past. A batch of those is claimed by
-a fixed number of statements, and never decoded. Any other row is first looked at in Python.
-"""
-
-import json
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Container, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from .._model.records import ScheduleRecord
-from . import finish as outcomes
+from .._model.checks import compact
+from .._model.limits import Limits, load_limits
+from .._model.records import COLUMNS, ScheduleRecord
+from .._model.requests import Claim
+from . import bulk, rules
+from .queues import MAX_LEASES
 from .read import RECORD, get
-from .row import SUSPICION, UNREADABLE, Row
-from .schema import HELD, IN_LINE, READY_AT
-from .transaction import ROW, Transaction, among, compact
+from .row import UNREADABLE, Row
+from .schema import AT_PLACES, FREE, HELD, LEASED_IN, READY_AT, WAITING
+from .transaction import ROW, Transaction
 
-MAX_BATCH = 1024
-_BATCH_TEXT = 8 << 20  # characters of users' text, at which a batch is cut short
+MAX_BATCH = 1024  # rows that one transaction looks at
+BATCH_TEXT = 8 << 20  # characters of users' text, at which a batch is cut short
 
-_WEIGHT = "length(prompt) + coalesce(length(CAST(job AS TEXT)), 0) + coalesce(length(CAST(payload AS TEXT)), 0)"
-_INTACT = """(payload IS NULL OR json_valid(payload))
-    AND (job IS NULL OR (json_valid(job) AND CAST(job AS TEXT) LIKE '{%"kind"%"command"%'))"""
-_PLAIN = f"previous_at IS NULL AND limits IS NULL AND claimed_by IS NULL AND losses < {SUSPICION}"
-_CANDIDATE = f"""
-    CASE WHEN {_PLAIN} AND {_WEIGHT} < {_BATCH_TEXT // MAX_BATCH} AND {_INTACT} THEN json_array({READY_AT}, id, token)
-    ELSE json_array({READY_AT}, id, token, {_WEIGHT}, {_INTACT}, {ROW}) END"""
-_DUE = f"{READY_AT} <= :now"
-_IN_QUEUE = f"{IN_LINE} AND {_DUE}"
-_EXPIRED = f"{HELD} AND lease_until <= :expired_by AND status <> 'paused' AND queue = :queue AND {_DUE}"
-_ONE = f"""FROM schedules WHERE id = :only AND status = 'scheduled' AND queue = :queue AND {_DUE}
-    AND (claimed_by IS NULL OR lease_until <= :expired_by)"""
-_NOT_BUSY = "AND NOT (id IN :busy)"
-_CLAIM = """
-    UPDATE schedules NOT INDEXED
-    SET claimed_by = :worker, lease_until = :now + :lease, timed_at = :now, retry_at = NULL,
-        token = token + 1, attempt = attempt + 1,
-        occurrence_at = CASE WHEN previous_at IS NULL THEN scheduled_at ELSE occurrence_at END
-    WHERE claimed_by IS NULL AND """
+_INTACT = """(payload IS NULL OR ${IS_JSON payload})
+    AND (job IS NULL OR (${IS_JSON job} AND CAST(job AS TEXT) LIKE '{%"kind"%"command"%'))"""
+# A long text is not read until its row has a place in the batch.
+_PLAIN = f"CASE WHEN size < {BATCH_TEXT // MAX_BATCH} AND {bulk.CAN_CLAIM} THEN {_INTACT} ELSE FALSE END"
+_CANDIDATE = f"$ARRAY({READY_AT}, id, $PLACE, queue, size, CAST(limits AS TEXT), {_PLAIN})"
 
 
-class Worker:
-    """One claimant. A registry is one worker, and becomes another in the child of a fork."""
-
-    def __init__(self, name: str, lease: int, queues: Sequence[str]) -> None:
-        self.name, self.lease, self.queues = name, lease, queues
-        self.may_hold_suspect = False  # spares every other claim the query
-
-
-Place = tuple[int, str]  # a schedule's number, and its queue
+class Wanted(NamedTuple):
+    queues: Sequence[str]
+    free: int  # how many claims can start at once
+    ahead: int = 0  # how many more may wait for a slot
+    busy: Container[int] = ()
+    only: int | None = None  # in a sweep, the place of the one schedule to try
 
 
 class Batch(NamedTuple):
-    records: list[ScheduleRecord]
-    more: bool = False  # there may be more to claim at once
-    blocked: bool = False  # what comes next must run alone, or something already does
+    claims: list[Claim]
+    next_due: int | None  # it is past if there may be more to claim at once
+    locked: bool  # another transaction holds work that is due
 
 
-def claim(
-    tx: Transaction,
-    worker: Worker,
-    limit: int,
-    *,
-    busy: Collection[int],
-    expired_by: int | None,
-    only: Place | None = None,
-) -> Batch:
-    """Lease up to `limit` schedules that are not `busy`. A lease is taken over if it ended by `expired_by`."""
-    if worker.may_hold_suspect:
-        if holds(tx, worker, f"losses >= {SUSPICION} AND lease_until > :now"):
-            return Batch([], blocked=True)
-        worker.may_hold_suspect = holds(tx, worker, f"losses >= {SUSPICION}")
-    limit = min(limit, MAX_BATCH)
-    line = _line(tx, worker, limit, busy, expired_by, only)
-    more, blocked, weight = len(line) == limit, False, 0
-    taken: list[tuple[int, int, bool, bool]] = []  # number, token, recurs, has limits
-    recurring: list[Row] = []
-    for candidate in line:
-        if len(candidate) == 3:
-            taken.append((candidate[1], candidate[2] + 1, False, False))
-            continue
-        size, intact, state = candidate[3:]
-        row = Row(*state)
-        if row.claimed_by is not None and outcomes.lose(tx, row, "expired"):
-            more = True  # its attempts are used up; a recurring one may now have a new place in the line
-            break
-        if row.suspect and (taken or holds(tx, worker, "lease_until > :now")):
-            more, blocked = False, True
-            break
-        if not _take_up(tx, row, intact):
-            continue
-        taken.append((row.id, row.token + 1, row.recurs, row.limits is not None))
-        if row.recurs:
-            recurring.append(row)
-        if row.suspect:
-            worker.may_hold_suspect, more, blocked = True, False, True
-            break
-        if (weight := weight + size) > _BATCH_TEXT:
-            more = True
-            break
-    if not taken:
-        return Batch([], more, blocked)
-    tx.set(["occurrence_at"], recurring)
-    numbers = sorted([claim[0] for claim in taken])
-    which, ids = among(numbers)
-    won = tx.execute(_CLAIM + which, worker=worker.name, lease=worker.lease, **ids)
-    assert won == len(taken), "the candidates are locked"
-    tx.note_all("claim", which, **ids)
-    found = _joined(tx, f"SELECT {RECORD} AS line FROM schedules WHERE {which} ORDER BY id", "\n", **ids)
-    lines, now = dict(zip(numbers, found.split("\n"), strict=True)), tx.now
-    records = [ScheduleRecord(lines[n], now, n, token, recurs, limited) for n, token, recurs, limited in taken]
-    return Batch(records, more, blocked)
+class _Queue(NamedTuple):
+    name: str
+    first_ready: int | None
+    limit: int | None
 
 
-def claimable(tx: Transaction, worker: Worker) -> list[Place]:
-    """Everything that could be claimed now, in order."""
-    found: list[list[Any]] = []
-    for queue in worker.queues:
-        for source in (_IN_QUEUE, _EXPIRED):
-            sql = f"SELECT json_array({READY_AT}, id, queue) {source}"
-            found += tx.arrays(sql, queue=queue, expired_by=tx.now)
-    return [(number, queue) for _, number, queue in sorted(found)]
+def claim(tx: Transaction, worker: str, lease: int, wanted: Wanted) -> Batch:
+    return _Claiming(tx, worker, lease, wanted).run()
 
 
-def next_ready(tx: Transaction, worker: Worker, busy: Collection[int]) -> int | None:
-    """When the first free schedule in the worker's queues becomes claimable."""
-    sql = f"SELECT {READY_AT} {IN_LINE} {_NOT_BUSY if busy else ''} ORDER BY {READY_AT} LIMIT 1"
-    ids = compact(list(busy))
-    times: Iterator[int] = (time for queue in worker.queues for time in tx.column(sql, queue=queue, busy=ids))
-    return min(times, default=None)
+def next_due(tx: Transaction, queues: Sequence[str]) -> int | None:
+    """When the first free schedule becomes claimable, in those of the queues that have room."""
+    return _first([queue for queue in _open_queues(tx, queues) if _room(tx, queue) > 0])
 
 
-def _line(
-    tx: Transaction, worker: Worker, limit: int, busy: Collection[int], expired_by: int | None, only: Place | None
-) -> list[list[Any]]:
-    """The first candidates, locked. Each queue is read through its own part of the index."""
-    sources = [_ONE] if only is not None else [_IN_QUEUE] if expired_by is None else [_IN_QUEUE, _EXPIRED]
-    parameters = {"limit": limit, "expired_by": expired_by, "only": only and only[0], "busy": compact(list(busy))}
-    line: list[list[Any]] = []
-    for queue in worker.queues if only is None else only[1:]:
-        for source in sources:
-            sql = (
-                f"SELECT {_CANDIDATE} AS line {source} {_NOT_BUSY if busy else ''} "
-                f"ORDER BY {READY_AT}, id LIMIT :limit FOR UPDATE SKIP LOCKED"
-            )
-            line += json.loads(f"[{_joined(tx, sql, ',', queue=queue, **parameters)}]")
-    line.sort()
-    return line[:limit]
+def waiting(tx: Transaction, queues: Sequence[str]) -> list[int]:
+    """The places of everything that is ready now, in order."""
+    sql = f"SELECT $ARRAY({READY_AT}, id, $PLACE) AS line FROM {WAITING} AND queue = $queue AND {READY_AT} <= $now"
+    due = [queue for queue in _open_queues(tx, queues) if queue.first_ready is not None and queue.first_ready <= tx.now]
+    return [place for _, _, place in sorted(each for queue in due for each in tx.unordered(sql, queue=queue.name))]
 
 
-def _joined(tx: Transaction, query: str, separator: str, **parameters: Any) -> str:
-    """A query's lines as one text, so that a batch waits for the GIL once and not once a row."""
-    sql = f"SELECT group_concat(CAST(line AS TEXT), :separator) FROM ({query}) AS lines"
-    return tx.column(sql, separator=separator, **parameters)[0] or ""
+def _open_queues(tx: Transaction, names: Sequence[str], condition: str = "", **parameters: Any) -> list[_Queue]:
+    sql = f"""
+        SELECT $ARRAY(
+            served.value,
+            (SELECT {READY_AT} FROM {WAITING} AND queue = served.value {condition} ORDER BY {READY_AT} LIMIT 1),
+            {MAX_LEASES}) AS line
+        FROM ${{EACH queues}} AS served LEFT JOIN schedule_queues ON name = served.value
+        WHERE coalesce(paused, 0) = 0"""
+    return [_Queue(*values) for values in tx.unordered(sql, queues=compact(names), **parameters)]
 
 
-def holds(tx: Transaction, worker: Worker, condition: str = "TRUE") -> bool:
-    """Whether the worker holds any schedule that meets an SQL condition."""
-    sql = f"SELECT id {HELD} AND claimed_by = :worker AND {condition} LIMIT 1"
-    return bool(tx.column(sql, worker=worker.name))
+def _room(tx: Transaction, queue: _Queue) -> float:
+    """Expired leases count until they are released, since a renewal or a rewind could revive them."""
+    if queue.limit is None or queue.first_ready is None:
+        return math.inf
+    held: int = tx.column(f"SELECT count(*) FROM {HELD} AND {LEASED_IN} = $queue", queue=queue.name)[0]
+    return queue.limit - held
 
 
-def _take_up(tx: Transaction, row: Row, intact: bool) -> bool:
-    """Choose the row's occurrence. False if it has been missed, or is damaged and has been set aside."""
+def _first(queues: list[_Queue]) -> int | None:
+    return min([queue.first_ready for queue in queues if queue.first_ready is not None], default=None)
+
+
+@lru_cache(maxsize=1024)
+def _readable(stored: str | None) -> Limits | None:
     try:
-        if not intact:
-            record = get(tx, row.id)
-            raise ValueError(record and record.last_error)
-        if row.take_up(tx.now):
-            return True
-        waiting = row.scheduled_at
-        row.give_up(tx.now)
-    except UNREADABLE as error:
-        outcomes.set_aside(tx, row, error)
-        return False
-    row.last_error = "missed: it could not start within max_lateness"
-    tx.change(row, "missed", skipped_from=None if waiting == row.occurrence_at else waiting)
-    return False
+        return load_limits(stored)
+    except UNREADABLE:
+        return None
+
+
+class _Claiming:
+    def __init__(self, tx: Transaction, worker: str, lease: int, wanted: Wanted) -> None:
+        self._tx, self._worker, self._lease, self._wanted = tx, worker, lease, wanted
+        self._limit = min(wanted.free + wanted.ahead, MAX_BATCH)
+        self._taken: dict[int, tuple[int, Limits]] = {}  # each one's place and limits, by id and in order
+        self._rows_left, self._text_left = MAX_BATCH, BATCH_TEXT
+        self._room: dict[str, float] = {}  # in each queue that has work due
+        self._passed: list[int] = []  # due, but still running in this worker
+        self._holds_suspect: bool | None = None  # None until it matters
+        self._locked = False
+
+    def run(self) -> Batch:
+        tx, queues = self._tx, _open_queues(self._tx, self._wanted.queues)
+        due = sorted(
+            (queue for queue in queues if queue.first_ready is not None and queue.first_ready <= tx.now),
+            key=lambda queue: (queue.first_ready, queue.name),
+        )
+        self._room = {queue.name: self._reserve(queue) for queue in due}
+        more = bool(due) and self._fill(due)
+        if more and any(0 < room < math.inf for room in self._room.values()):
+            tx.expect(tx.now)  # another worker may be waiting for that room
+        if more or self._wanted.only is not None:
+            return Batch(self._claims(), tx.now if more else None, False)
+        following = self._next_due() if due else _first(queues)
+        return Batch(self._claims(), following, self._locked)
+
+    def _reserve(self, queue: _Queue) -> float:
+        """Claimants take turns at a queue that has a limit, so that each counts the leases of the one before."""
+        sql = "SELECT 1 FROM schedule_queues WHERE name = $queue $LOCK_OR_SKIP"
+        if queue.limit is not None and not self._tx.column(sql, queue=queue.name):
+            self._locked = True
+            return 0
+        return _room(self._tx, queue)
+
+    def _fill(self, queues: list[_Queue]) -> bool:
+        """True if it stopped while there may be more."""
+        while (count := min(self._limit - len(self._taken), self._rows_left)) > 0 and self._text_left > 0:
+            candidates = self._candidates(queues, count)
+            plain: list[int] = []
+            verdict = self._go_through(candidates, plain)
+            bulk.claim(self._tx, plain, self._worker, self._lease)
+            if verdict == "stop":
+                break
+            if verdict == "went through" and len(candidates) < count:
+                return False
+        return True
+
+    def _filter(self) -> str:
+        passed = "AND NOT (id ${AMONG passed})" if self._passed else ""
+        return f"{passed} AND losses < {rules.SUSPICION}" if self._holds_suspect else passed
+
+    def _candidates(self, queues: list[_Queue], count: int) -> list[list[Any]]:
+        """The first that are ready, locked. Each queue is read through its own part of the index."""
+        source = WAITING if self._wanted.only is None else f"schedules $BY_PLACE WHERE $PLACE = $only AND {FREE}"
+        sql = f"""SELECT {_CANDIDATE} AS line FROM {source} AND queue = $queue AND {READY_AT} <= $by {self._filter()}
+            ORDER BY {READY_AT}, id LIMIT $count $LOCK_OR_SKIP"""
+        found: list[list[Any]] = []
+        given, by = {"only": self._wanted.only, "passed": compact(self._passed), "count": count}, self._tx.now
+        for name, first_ready, _ in queues:
+            if self._room[name] > 0 and first_ready is not None and first_ready <= by:
+                found = sorted(found + self._tx.unordered(sql, queue=name, by=by, **given))[:count]
+                by = found[-1][0] if len(found) == count else by
+        return found
+
+    def _go_through(self, candidates: list[list[Any]], plain: list[int]) -> str:
+        """Returns "went through", "look again" or "stop". Adds to `plain` the places of rows to claim in bulk."""
+        taken, room, busy, free = self._taken, self._room, self._wanted.busy, self._wanted.free
+        rows = self._load(candidates)
+        for _, id, place, queue, size, stored_limits, _is_plain in candidates:
+            if self._text_left <= 0:
+                return "stop"
+            self._rows_left -= 1
+            if id in busy:
+                self._passed.append(id)
+                continue
+            row, limits = rows.get(id), _readable(stored_limits)
+            suspect = row is not None and rules.is_suspect(row.state)
+            if room[queue] <= 0 or (suspect and self._has_suspect()):
+                self._text_left -= size  # as `_load` has reckoned
+                continue
+            may_wait = room[queue] == math.inf and (row is None or (limits and rules.may_wait_for_a_slot(row.state)))
+            if len(taken) >= free and not may_wait:
+                return "stop"
+            self._text_left -= size
+            if row is None:
+                plain.append(place)
+            elif not self._claim_row(row):
+                if row.state.status == "scheduled" and row.state.ready_at <= self._tx.now:
+                    return "look again"  # it has a new place in the order
+                continue
+            taken[id] = place, limits or Limits()
+            room[queue] -= 1
+            if suspect:
+                self._holds_suspect = True
+        return "went through"
+
+    def _load(self, candidates: list[list[Any]]) -> dict[int, "_Loaded"]:
+        """The rows that are not plain, as far as the batch can reach."""
+        places, text_left = [], self._text_left
+        for _, id, place, _, size, stored_limits, is_plain in candidates:
+            if text_left <= 0:
+                break
+            if not is_plain or (stored_limits and not _allows_bulk(stored_limits)):
+                places.append(place)
+            text_left -= 0 if id in self._wanted.busy else size
+        if not places:
+            return {}
+        sql = f"SELECT $ARRAY({ROW}, {_INTACT}) AS line FROM {AT_PLACES}"
+        loaded = (_Loaded(Row(*values), intact) for values, intact in self._tx.unordered(sql, places=compact(places)))
+        return {row.state.id: row for row in loaded}
+
+    def _claim_row(self, loaded: "_Loaded") -> bool:
+        """False if it has been missed or moved, or is damaged and has been set aside."""
+        tx, row = self._tx, loaded.state
+        try:
+            if not loaded.intact:
+                record = get(tx, row.id)
+                raise ValueError(record and record.last_error)
+            entry = rules.rezone(row, tx.now) or rules.claim(row, self._worker, self._lease, tx.now)
+        except UNREADABLE as error:
+            row.restore()
+            entry = rules.set_aside(row, error, tx.now)
+        tx.save(row, entry)
+        return entry.kind == "claim"
+
+    def _has_suspect(self) -> bool:
+        if self._holds_suspect is None:
+            sql = f"SELECT 1 FROM {HELD} AND claimed_by = $worker AND losses >= {rules.SUSPICION} LIMIT 1"
+            self._holds_suspect = bool(self._tx.column(sql, worker=self._worker))
+        return self._holds_suspect
+
+    def _next_due(self) -> int | None:
+        """All that could be claimed has been, so whatever is still due is locked by another transaction."""
+        tx, names = self._tx, [name for name in self._wanted.queues if self._room.get(name, 1) > 0]
+        first = _first(_open_queues(tx, names, self._filter(), passed=compact(self._passed)))
+        if first is not None and first <= tx.now:
+            self._locked = True
+            return _first(_open_queues(tx, names, f"AND {READY_AT} > $now"))
+        return first
+
+    def _claims(self) -> list[Claim]:
+        if not self._taken:
+            return []
+        places, now = compact([place for place, _ in self._taken.values()]), self._tx.now
+        found = self._tx.unordered(f"SELECT {RECORD} AS line FROM {AT_PLACES}", places=places)
+        stored = {values[_ID]: values for values in found}
+        return [
+            Claim(id, place, stored[id][_TOKEN], ScheduleRecord(stored[id], now), limits.timeout)
+            for id, (place, limits) in self._taken.items()
+        ]
+
+
+class _Loaded(NamedTuple):
+    state: Row
+    intact: bool  # its payload and its job can be decoded
+
+
+def _allows_bulk(stored_limits: str) -> bool:
+    limits = _readable(stored_limits)
+    return limits is not None and limits.max_lateness is None
+
+
+_ID, _TOKEN = COLUMNS.index("id"), COLUMNS.index("token")

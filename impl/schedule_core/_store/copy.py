@@ -3,16 +3,21 @@
 from collections.abc import Callable
 from contextlib import closing
 from itertools import islice
+from typing import Any
 
 from .._db import Location
-from .._db.tables import EVENTS, SCHEDULES
+from .._db.tables import EVENTS, SCHEDULES, TABLES
+from .._model.checks import compact
 from .._model.errors import InputError, ScheduleError
 from .._runtime.clock import Clock
-from . import Store
-from . import read as reading
+from . import read
+from .schema import array
+from .store import Store
 from .transaction import Transaction
 
-_TABLES = {"schedules": (tuple(SCHEDULES), "sch-"), "schedule_events": (tuple(EVENTS), "entry ")}
+_NUMBERED = {"schedules": (tuple(SCHEDULES), "sch-"), "schedule_events": (tuple(EVENTS), "entry ")}
+_STAYS_BEHIND = ("schedule_workers", "schedule_meta")  # they are about the old database itself
+_OWNER, _PLACE = tuple(EVENTS).index("schedule_id"), tuple(EVENTS).index("place")
 
 
 def copy(source: Location, target: Location, *, progress: Callable[[int], None] | None = None) -> int:
@@ -42,18 +47,36 @@ class _Copier:
     def fill(self, tx: Transaction, reader: Transaction) -> int:
         self.writing = None
         tx.session.lock_all()
-        if any(tx.column(f"SELECT 1 FROM {table} LIMIT 1") for table in _TABLES):
+        if any(tx.column(f"SELECT 1 FROM {table} LIMIT 1") for table in _NUMBERED):
             raise InputError("store_error", "the target already holds schedules: copy into an empty store")
-        for table in _TABLES:  # so that no number is reused, not even by a process that already has the target open
+        for table in _NUMBERED:  # so that no number is reused, not even by a process that already has the target open
             tx.session.last_number(table, reader.session.last_number(table))
-        copied = dict.fromkeys(_TABLES, 0)
-        for table, (columns, label) in _TABLES.items():
-            rows = reading.table(reader, table, columns)
-            while chunk := list(islice(rows, 200)):
-                self.writing = f"{label}{chunk[0][0]} to {label}{chunk[-1][0]}"
-                tx.session.insert(table, columns, chunk)
-                self.writing = None
-                copied[table] += len(chunk)
-                if self._progress is not None:
-                    self._progress(len(chunk))
-        return copied["schedules"]
+        copied = self._copy_numbered(tx, reader, "schedules")
+        self._copy_numbered(tx, reader, "schedule_events")
+        for table in TABLES.keys() - {*_NUMBERED, *_STAYS_BEHIND}:  # the small ones
+            tx.execute(f"DELETE FROM {table}")
+            tx.session.insert(table, tuple(TABLES[table]), reader.arrays(f"SELECT {array(TABLES[table])} FROM {table}"))
+        return copied
+
+    def _copy_numbered(self, tx: Transaction, reader: Transaction, table: str) -> int:
+        (columns, label), copied = _NUMBERED[table], 0
+        rows = read.table(reader, table, columns)
+        while chunk := list(islice(rows, 200)):
+            self.writing = f"{label}{chunk[0][0]} to {label}{chunk[-1][0]}"
+            if table == "schedules":
+                tx.session.add_schedules(columns, chunk)
+            else:
+                tx.session.insert(table, columns, _with_new_places(tx, chunk))
+            self.writing = None
+            copied += len(chunk)
+            if self._progress is not None:
+                self._progress(len(chunk))
+        return copied
+
+
+def _with_new_places(tx: Transaction, entries: list[list[Any]]) -> list[list[Any]]:
+    sql = "SELECT $ARRAY(id, $PLACE) AS line FROM schedules WHERE id ${AMONG ids}"
+    places = dict(tx.unordered(sql, ids=compact([entry[_OWNER] for entry in entries])))
+    for entry in entries:
+        entry[_PLACE] = places.get(entry[_OWNER], -entry[_OWNER])  # a row may have been deleted by hand
+    return entries

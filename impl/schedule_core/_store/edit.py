@@ -1,146 +1,250 @@
-"""What users do to schedules: create, update, delete, pause, resume and run now."""
+"""What users do to schedules: create, update, delete, pause, resume, run now, stop and rerun."""
 
 import json
-from collections.abc import Mapping, Sequence
-from operator import itemgetter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
+from zlib import crc32
 
+from .._model.checks import compact
 from .._model.definition import Defined, Definition, revise
 from .._model.errors import InputError, ScheduleError, shown
+from .._model.limits import load_limits, revise_limits
+from .._model.times import to_text
 from .._model.timing import SELECTORS, Timing, load_timing
-from .._runtime.clock import monotonic
+from .._model.zones import data_release
+from . import rules
+from .delays import scatter
 from .row import UNREADABLE, Row
-from .schema import HELD, array
-from .transaction import Transaction, among, where
+from .schema import AT_PLACES, array
+from .transaction import Reference, Transaction, named
 
-_NEW = (*Definition._fields, "created_at", "scheduled_at", "next_at", "previous_at", "high_water")
-_KEY = Definition._fields.index("key")
-_due = itemgetter(_NEW.index("scheduled_at"))
-_DEFINITION = array(("id", *Definition._fields))
-_TERMS = """'{"rule":' || rule || coalesce(',"limits":' || limits, '') || '}'"""
+Rule = Callable[[Row, int], rules.Entry | None]
+
+_RECURRING = ("next_at", "previous_at", "high_water", "utc_offset", "zone_data")
+_NEW = (*Definition._fields, "size", "created_at", "scheduled_at", "spread_by", *_RECURRING)
+_ONCE = (0, *[None] * len(_RECURRING))
+_KEY, _LIMITS = Definition._fields.index("key"), Definition._fields.index("limits")
+_LOG_CREATES = f"""
+    INSERT INTO schedule_events (schedule_id, place, kind, at, token, scheduled_at, next_at, details)
+    SELECT id, $PLACE, 'create', $now, 0, scheduled_at, next_at,
+        '{{"rule":' || rule || coalesce(',"limits":' || limits, '') || $more || '}}'
+    FROM {AT_PLACES} ORDER BY id"""
 
 
 def create(tx: Transaction, items: Sequence[Defined]) -> list[int]:
     """Add each schedule or, where its key is in use, bring that one up to date. Returns their numbers."""
-    began = monotonic()
     numbers: list[int] = []
-    run: list[tuple[Any, ...]] = []  # new rows that can go in with one statement
+    new: list[tuple[Any, ...]] = []  # rows that can go in with one statement
     keys: set[str] = set()  # theirs
 
     def insert() -> None:
-        if run:
-            tx.flush()
-            added = tx.session.insert("schedules", _NEW, run)
-            which, ids = among(added)
-            tx.note_all("create", which, _TERMS, **ids)
-            tx.expect(min(map(_due, run)))
-            numbers.extend(added)
-            run.clear()
-            keys.clear()
+        numbers.extend(_insert(tx, _NEW, new) if new else ())
+        new.clear()
+        keys.clear()
 
     now = tx.now
-    for values, timing in items:
+    for count, (values, size, timing) in enumerate(items):
         if (key := values[_KEY]) is not None:
             if key in keys:
                 insert()
             if (row := tx.lock(key)) is not None:
                 insert()
-                _redefine(tx, row, _definition(tx, row), Definition(*values), restart=False)
+                _redeclare(tx, row, Definition(*values))
                 numbers.append(row.id)
                 continue
             keys.add(key)
         first = timing.first(now)
-        run.append(values + ((now, first, first, now, now) if timing.recurs else (now, first, None, None, None)))
+        if timing.recurs:
+            spread_by, utc_offset = _spread(values[_LIMITS], key, now + count), timing.utc_offset(first)
+            zone = (utc_offset, None if utc_offset is None else data_release())
+            new.append((*values, size, now, first + spread_by, spread_by, first, now, now, *zone))
+        else:
+            new.append((*values, size, now, first, *_ONCE))
+        tx.expect(first)
     insert()
-    if (held := monotonic() - began) > 0.1:
-        # Nobody could renew a lease meanwhile, so that time must not count against them.
-        live = f"SELECT id {HELD} AND lease_until > :now FOR UPDATE SKIP LOCKED"
-        tx.execute(f"UPDATE schedules SET lease_until = lease_until + :ms WHERE id IN ({live})", ms=round(held * 1000))
     return numbers
 
 
-def update(tx: Transaction, reference: int | str, changes: Mapping[str, Any], min_interval: int) -> int:
-    row = _require(tx, reference)
+def update(tx: Transaction, reference: Reference, changes: Mapping[str, Any], min_interval: int) -> int:
+    row = require(tx, reference)
     old = _definition(tx, row)
     new = revise(old, changes, min_interval)
     if new.key is not None and new.key != old.key and (other := tx.lock(new.key)) is not None:
         raise InputError("invalid_rule", f"key {shown(new.key)} belongs to sch-{other.id}: choose another")
-    _redefine(tx, row, old, new, restart=any(changes.get(name) is not None for name in SELECTORS))
+    given = {name for name in SELECTORS if changes.get(name) is not None}
+    if given and not (given == {"at"} and _same_grid(old, new)):
+        _redefine(tx, row, old, new, load_timing(new.rule).first(tx.now))
+    elif not new.same_as(old):
+        _redefine(tx, row, old, new, _first_if_moved(tx, row, old, new))
     return row.id
 
 
-def delete(tx: Transaction, reference: int | str) -> bool:
+def delete(tx: Transaction, reference: Reference) -> bool:
+    if (row := tx.lock(reference)) is not None:
+        change(tx, row, rules.delete)
+    return row is not None
+
+
+def control(tx: Transaction, reference: Reference, rule: Rule) -> int:
+    """Pause, resume or run now."""
+    row = require(tx, reference)
+    change(tx, row, rule)
+    return row.id
+
+
+def stop(tx: Transaction, reference: Reference) -> bool:
+    row = _require_any(tx, reference)
+    change(tx, row, rules.stop)
+    return row.claimed_by is not None
+
+
+def rerun(tx: Transaction, reference: Reference, occurrence: int | None) -> int:
+    row = _require_any(tx, reference)
+    old = _definition(tx, row)
+    try:
+        occurrence = _past_occurrence(tx, row, occurrence)
+        limits = revise_limits(row.options, {}, recurs=False)
+    except InputError:
+        raise
+    except UNREADABLE as error:
+        raise ScheduleError("store_error", f"sch-{row.id} is damaged ({error}): create a new schedule") from None
+    new = old._replace(key=None, limits=limits, rule=Timing(after=0).dumps())
+    owed = None if occurrence == tx.now else compact([[occurrence, tx.now]])
+    columns = (*Definition._fields, "size", "created_at", "scheduled_at", "owed")
+    link = f',"rerun_of":"sch-{row.id}","occurrence_at":{occurrence}'
+    (number,) = _insert(tx, columns, [(*new, new.size, tx.now, tx.now, owed)], link)
+    tx.save(row, rules.note_rerun(row, occurrence, number))
+    tx.expect(tx.now)
+    return number
+
+
+def require(tx: Transaction, reference: Reference) -> Row:
     row = tx.lock(reference)
     if row is None:
-        return False
-    row.status = "cancelled"
-    row.free()
-    tx.change(row, "delete")
-    return True
-
-
-def pause(tx: Transaction, reference: int | str) -> int:
-    row = _require(tx, reference)
-    if row.status == "scheduled":
-        row.status = "paused"
-        tx.change(row, "pause")
-    return row.id
-
-
-def resume(tx: Transaction, reference: int | str) -> int:
-    row = _require(tx, reference)
-    if row.status == "paused":
-        waiting = row.next_at
-        try:
-            row.resume(tx.now)
-        except UNREADABLE as error:
-            raise ScheduleError("store_error", f"sch-{row.id} is damaged ({error}): update it first") from None
-        tx.change(row, "resume", skipped_from=None if row.next_at == waiting else waiting)
-    return row.id
-
-
-def run_now(tx: Transaction, reference: int | str) -> int:
-    row = _require(tx, reference)
-    row.run_now(tx.now)
-    tx.change(row, "run_now")
-    return row.id
-
-
-def _require(tx: Transaction, reference: int | str) -> Row:
-    row = tx.lock(reference)
-    if row is None:
-        name = f"the key {shown(reference)}" if isinstance(reference, str) else "that id"
-        name = f"the id sch-{reference}" if isinstance(reference, int) and reference else name
-        raise InputError("schedule_not_found", f"no unfinished schedule has {name}")
+        raise _not_found("unfinished schedule", reference)
     return row
 
 
+def change(tx: Transaction, row: Row, rule: Rule) -> None:
+    _align(tx, row)
+    leased = row.claimed_by is not None
+    try:
+        entry = rule(row, tx.now)
+    except UNREADABLE as error:
+        raise ScheduleError("store_error", f"sch-{row.id} is damaged ({error}): update it first") from None
+    tx.save(row, entry)
+    if leased and entry is not None:
+        tx.edited_claims[row.id] = row.token
+
+
+def _align(tx: Transaction, row: Row) -> None:
+    """What a schedule owes must be judged by today's zone data."""
+    with suppress(*UNREADABLE):
+        tx.save(row, rules.rezone(row, tx.now))
+
+
+def _insert(tx: Transaction, columns: Sequence[str], rows: list[tuple[Any, ...]], more: str = "") -> Sequence[int]:
+    """`more` is added to the details of each one's first entry."""
+    tx.flush()
+    added = tx.session.add_schedules(columns, rows)
+    tx.append(_LOG_CREATES, places=compact(added.places), more=more)
+    return added.ids
+
+
+def _spread(limits: str | None, key: str | None, seed: int) -> int:
+    spread = load_limits(limits).spread
+    return scatter(seed if key is None else crc32(key.encode()), spread) if spread else 0
+
+
+def _require_any(tx: Transaction, reference: Reference) -> Row:
+    for row in tx.rows(f"{named(reference, finished_too=True)} $LOCK", reference=reference):
+        return row
+    raise _not_found("schedule", reference)
+
+
+def _not_found(what: str, reference: Reference) -> InputError:
+    name = f"the key {shown(reference)}" if isinstance(reference, str) else f"the id sch-{reference}"
+    return InputError("schedule_not_found", f"no {what} has {name if reference else 'that id'}")
+
+
 def _definition(tx: Transaction, row: Row) -> Definition:
-    (values,) = tx.arrays(f"SELECT {_DEFINITION} {where(row.id)}", reference=row.id)
-    return Definition(*values[1:])
+    return Definition(*tx.arrays(f"SELECT {array(Definition._fields)} FROM {named(row.id)}", reference=row.id)[0])
 
 
-def _redefine(tx: Transaction, row: Row, old: Definition, new: Definition, *, restart: bool) -> None:
-    """Store a new definition. The times move only if the rule no longer fits them, or if asked to restart."""
-    if not restart and new.same_as(old):
+def _redeclare(tx: Transaction, row: Row, new: Definition) -> None:
+    old = _definition(tx, row)
+    if new.same_as(old):
         return
-    replaces = None
-    if restart or (new.rule != old.rule and not _fits(row, load_timing(new.rule))):
-        timing, replaces = load_timing(new.rule), row.scheduled_at
-        row.retime(timing.first(tx.now), timing.recurs, tx.now)
-    tx.session.update(Definition._fields, [(*new, row.id)])
-    try:
-        terms = {"rule": json.loads(new.rule), "limits": json.loads(new.limits or "null")}
-    except ValueError:
-        raise ScheduleError("store_error", f"sch-{row.id} is damaged: give it a new rule and limits") from None
-    changed = [field for field, before, after in zip(Definition._fields, old, new, strict=True) if before != after]
-    tx.change(row, "update", changed=changed, replaces=replaces, **terms)
+    first = _first_if_moved(tx, row, old, new)
+    if first is None and row.claimed_by is not None and not row.recurs:  # the run in flight has the old content
+        timing = load_timing(new.rule)
+        first = timing.first(tx.now) if timing.at is None else max(timing.at, tx.now)
+    _redefine(tx, row, old, new, first)
 
 
-def _fits(row: Row, new: Timing) -> bool:
+def _same_grid(old: Definition, new: Definition) -> bool:
+    with suppress(*UNREADABLE):
+        return old.rule == new.rule or load_timing(old.rule).grid == load_timing(new.rule).grid
+    return False
+
+
+def _first_if_moved(tx: Transaction, row: Row, old: Definition, new: Definition) -> int | None:
+    """Where its times go on from, if the new rule does not fit those that it has."""
+    if new.rule == old.rule:
+        return None
+    timing = load_timing(new.rule)
+    if not _same_grid(old, new):
+        return timing.first(tx.now)
+    if row.next_at is None and row.previous_at is not None:  # its rule had ended, and `until` may have moved
+        anchor = row.previous_at if timing.start is None else timing.start
+        return timing.following(anchor, max(tx.now, row.previous_at, anchor - 1))
+    return None
+
+
+def _redefine(tx: Transaction, row: Row, old: Definition, new: Definition, first: int | None) -> None:
     try:
-        if new.grid != load_timing(row.rule).grid:
-            return False
+        timing, spread = load_timing(new.rule), load_limits(new.limits).spread
     except UNREADABLE:
-        return False
-    return not new.recurs or (row.next_at is not None and (new.until is None or row.next_at <= new.until))
+        raise ScheduleError("store_error", f"sch-{row.id} is damaged: give it a new rule and limits") from None
+    spread_by = _spread(new.limits, new.key, row.id)
+    with suppress(*UNREADABLE):
+        spread_by = row.spread_by if row.options.spread == spread else spread_by
+    details = {
+        "changed": [name for name, before, after in zip(Definition._fields, old, new, strict=True) if before != after],
+        "rule": json.loads(new.rule),
+        "limits": json.loads(new.limits or "null"),
+        "spread_by": spread_by or None,
+    }
+
+    def revised(row: Row, now: int) -> rules.Entry:
+        entry = rules.update(row, rules.Terms(new.rule, new.limits, new.queue, spread_by), first, now)
+        return entry._replace(details={**details, **(entry.details or {})})
+
+    try:
+        change(tx, row, revised)
+    except rules.NothingLeft:
+        timing.first(tx.now)  # which says why
+        raise InputError("invalid_rule", "no occurrence is left before until") from None
+    tx.flush()
+    tx.session.update_schedules((*Definition._fields, "size"), [(*new, new.size, row.place)])
+
+
+def _past_occurrence(tx: Transaction, row: Row, given: int | None) -> int:
+    if not row.recurs:
+        own = row.scheduled_at if row.occurrence_at is None else row.occurrence_at
+        if not row.finished:
+            raise InputError("invalid_rule", f"sch-{row.id} has not finished: to run it now, use run_now")
+        if given not in (None, own):
+            raise InputError("invalid_rule", f"sch-{row.id} is a one-shot, whose only occurrence is {to_text(own)}")
+        return own
+    if given is None:
+        last = "" if row.occurrence_at is None else f", such as its last, {to_text(row.occurrence_at)}"
+        raise InputError("invalid_rule", f"sch-{row.id} recurs: give the occurrence_at to repeat{last}")
+    if given > tx.now or row.owes(given) or (not row.finished and row.next_at is not None and row.next_at <= given):
+        raise InputError("invalid_rule", f"sch-{row.id} has not got past {to_text(given)} yet")
+    sql = "SELECT 1 FROM schedule_events WHERE place = $place AND occurrence_at = $given LIMIT 1"
+    known = row.next_at or row.timing.start or row.previous_at or given
+    if row.timing.following(known, given - 1) != given and not tx.column(sql, place=row.place, given=given):
+        raise InputError("invalid_rule", f"{to_text(given)} is not an occurrence of sch-{row.id}: see its runs()")
+    return given

@@ -1,149 +1,100 @@
-"""What becomes of a lease: it is renewed, or ends in success, failure, a hand-back or a loss.
+"""What becomes of a lease: it is renewed, or ends with its holder's word, or is taken away.
 
 A holder's word counts only while that very claim is held: same worker, same token.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple, TypeVar
 
-from .._model.records import ScheduleRecord
+from .._model.checks import compact
+from .._model.outcomes import COMPLETED, Unstarted
+from .._model.requests import Claim, Report, Takeover
+from . import bulk, rules
 from .row import UNREADABLE, Row
-from .transaction import Transaction, among
+from .schema import AT_PLACES, HELD
+from .transaction import Transaction
 
-_OURS = " AND claimed_by = :worker"
-_DISPATCH = """
-    UPDATE schedules NOT INDEXED
-    SET status = CASE WHEN attempt > 0 AND scheduled_at <= occurrence_at THEN 'dispatched' ELSE status END,
-        claimed_by = NULL, lease_until = NULL, timed_at = NULL, attempt = 0, failures = 0, losses = 0,
-        tried_at = NULL, last_error = NULL, dispatch_count = dispatch_count + 1, dispatched_at = :now
-    WHERE """
-_ADVANCED = ("scheduled_at", "next_at", "extra_at", "previous_at", "high_water", "stretches")
+T = TypeVar("T")
+
+IN_QUEUES = "(queue IN (SELECT value FROM ${EACH queues}) OR moved_from IN (SELECT value FROM ${EACH queues}))"
 
 
-def renew(tx: Transaction, worker: str, records: Collection[ScheduleRecord], lease: int) -> int:
-    rows = _held(tx, worker, records)
-    for row in rows:
-        row.timed_at, row.lease_until = tx.now, tx.now + lease
-    tx.set(["timed_at", "lease_until"], rows)
-    return len(rows)
+class Held(NamedTuple):
+    rows: dict[Claim, Row]  # locked
+    locked: list[Claim]  # still held, but another transaction has the row
 
 
-def complete(tx: Transaction, worker: str, records: Collection[ScheduleRecord]) -> int:
-    """Returns how many were accepted. A schedule ends unless it has a later occurrence or a new time."""
-    by_token: defaultdict[int | None, list[int]] = defaultdict(list)
-    others = []
-    for record in records:
-        if record._recurs:
-            others.append(record)
-        else:  # a one-shot needs no look at its row
-            by_token[record._token].append(record._number)
-    advanced = []
-    for row in _held(tx, worker, others):
-        if row.recurs and row.attempt:
-            try:
-                if row.advance(tx.now):
-                    tx.expect(row.scheduled_at)
-            except UNREADABLE as error:
-                set_aside(tx, row, error)
-                continue
-            advanced.append(row)
-        by_token[None].append(row.id)  # it is locked, and its token has been checked
-    tx.set(_ADVANCED, advanced)
-    accepted = 0
-    for token, numbers in by_token.items():
-        which, claims = among(sorted(numbers))
-        which += _OURS if token is None else f"{_OURS} AND token = :token"
-        claims |= {"worker": worker, "token": token}
-        tx.note_all("dispatch", f"{which} FOR UPDATE", **claims)
-        accepted += tx.execute(_DISPATCH + which, **claims)
-    return accepted
+class Stored(NamedTuple):
+    accepted: int
+    locked: list[Report]
 
 
-def retry(tx: Transaction, worker: str, errors: Mapping[ScheduleRecord, str | None]) -> int:
-    by_number = {_claim_of(record)[0]: error for record, error in errors.items()}
-    rows = _held(tx, worker, errors)
-    for row in rows:
-        row.free()
-        row.losses, row.last_error = 0, by_number[row.id]
-        _fail(tx, row, "retry", worker, counts=row.attempt > 0, delay=True, error=row.last_error)
-    return len(rows)
+def finish(tx: Transaction, worker: str, reports: Collection[Report], *, wait: bool) -> Stored:
+    """Store outcomes. Unless asked to `wait`, it passes over a row that another transaction holds."""
+    simple = [claim for claim, outcome in reports if outcome is COMPLETED]
+    completed = bulk.complete(tx, simple, worker) if simple else set()
+    if len(completed) == len(reports):
+        return Stored(len(completed), [])
+    outcomes = {claim: outcome for claim, outcome in reports if claim.place not in completed}
+    held = _held(tx, worker, outcomes, wait=wait)
+    for claim, row in held.rows.items():
+        _end(tx, row, rules.finish, outcomes[claim])
+    return Stored(len(completed) + len(held.rows), [(claim, outcomes[claim]) for claim in held.locked])
 
 
-def hand_back(tx: Transaction, worker: str, records: Collection[ScheduleRecord]) -> int:
-    """Free claims that never started, at the cost of no attempt."""
-    rows = _held(tx, worker, records)
-    for row in rows:
-        _hand_back(tx, row)
-    return len(rows)
+def renew(tx: Transaction, worker: str, claims: Collection[Claim], lease: int, *, wait: bool) -> Held:
+    held = _held(tx, worker, claims, wait=wait)
+    for row in held.rows.values():
+        rules.renew(row, lease, tx.now)
+        tx.save(row)
+    return held
 
 
-def abandon(tx: Transaction, worker: str, records: Collection[ScheduleRecord]) -> int:
-    """Free claims whose runs were interrupted from outside. That counts for no more than a crash."""
-    rows = _held(tx, worker, records)
-    for row in rows:
-        lose(tx, row, "interrupted")
-    return len(rows)
+def overrun(tx: Transaction, worker: str, claims: Collection[Claim]) -> None:
+    for row in _held(tx, worker, claims, wait=False).rows.values():
+        tx.save(row, rules.overrun(row))
 
 
-def overrun(tx: Transaction, worker: str, records: Collection[ScheduleRecord]) -> int:
-    rows = _held(tx, worker, records)
-    for row in rows:
-        tx.note(row, "timeout", worker)
-    return len(rows)
+def take_over(tx: Transaction, queues: Sequence[str], takeover: Takeover) -> set[int]:
+    """End the leases that have run out in these queues. Returns the ids of those that are locked."""
+    if takeover.not_after is not None and tx.now > takeover.not_after:
+        return set()
+    expired = f"{HELD} AND lease_until <= $by AND {IN_QUEUES}"
+    given = {
+        "by": tx.now if takeover.expired_by is None else min(tx.now, takeover.expired_by),
+        "queues": compact(queues),
+    }
+    locked = set(tx.column(f"SELECT id FROM {expired}", **given))
+    for row in tx.rows(f"{expired} $LOCK_OR_SKIP", **given) if locked else ():
+        locked.discard(row.id)
+        if row.id not in takeover.spare:
+            lose(tx, row, "expired")
+    return locked
 
 
-def lose(tx: Transaction, row: Row, reason: str) -> bool:
-    """End a lease with no outcome, for the reason "dead", "interrupted" or "expired". True if no attempt is left.
-
-    Only a schedule that was running alone is to blame. Waiting for expiry was delay enough.
-    """
-    worker, to_blame = row.claimed_by, row.suspect and row.attempt > 0
-    row.free()
-    row.losses += 1
-    if row.attempt:
-        row.tried_at = row.occurrence_at
-    if to_blame:
-        row.last_error = "its worker died or froze while running it alone"
-    return _fail(tx, row, "release", worker, counts=to_blame, delay=reason != "expired", reason=reason)
+def lose(tx: Transaction, row: Row, reason: str) -> None:
+    _end(tx, row, rules.lose, reason)
 
 
-def set_aside(tx: Transaction, row: Row, error: Exception) -> None:
-    """Pause a schedule whose stored form cannot be used, so that it is kept and holds up no other."""
-    if row.claimed_by is not None:
-        _hand_back(tx, row)
-    row.status, row.last_error = "paused", f"paused until it is updated and resumed: {error}"
-    tx.change(row, "pause", error=row.last_error)
-
-
-def _hand_back(tx: Transaction, row: Row) -> None:
-    worker = row.claimed_by
-    row.free()
-    row.attempt = max(0, row.attempt - 1)
-    tx.change(row, "release", worker, reason="unstarted")
-
-
-def _fail(
-    tx: Transaction, row: Row, kind: str, worker: str | None, *, counts: bool, delay: bool, **details: object
-) -> bool:
+def _end(tx: Transaction, row: Row, rule: Callable[[Row, T, int], rules.Entry], how: T) -> None:
     try:
-        exhausted = counts and row.fail(tx.now, delay=delay)
+        tx.save(row, rule(row, how, tx.now))
     except UNREADABLE as error:
-        tx.change(row, kind, worker, **details)
-        set_aside(tx, row, error)
-        return True
-    tx.change(row, "failed" if exhausted else kind, worker, retry_at=row.retry_at, **details)
-    return exhausted
+        row.restore()
+        tx.save(row, rules.finish(row, Unstarted(), tx.now))  # which needs nothing that can be damaged
+        if not row.finished:
+            tx.save(row, rules.set_aside(row, error, tx.now))
 
 
-def _claim_of(record: ScheduleRecord) -> tuple[int, int]:
-    return (record._number, record._token) if record._number else (record._column(0), record.token)
-
-
-def _held(tx: Transaction, worker: str, records: Collection[ScheduleRecord]) -> list[Row]:
-    """The rows of those claims that are still held, locked."""
-    if not records:
-        return []
-    claims = set(map(_claim_of, records))
-    which, ids = among(sorted({number for number, _ in claims}))
-    rows = tx.rows(f"FROM schedules NOT INDEXED WHERE {which}{_OURS} ORDER BY id FOR UPDATE", worker=worker, **ids)
-    return [row for row in rows if (row.id, row.token) in claims]
+def _held(tx: Transaction, worker: str, claims: Collection[Claim], *, wait: bool) -> Held:
+    if not claims:
+        return Held({}, [])
+    wanted = {(claim.place, claim.token): claim for claim in claims}
+    ours = f"{AT_PLACES} AND claimed_by = $worker"
+    places = compact(sorted({claim.place for claim in claims}))
+    found = tx.rows(f"{ours} ORDER BY $PLACE {'$LOCK' if wait else '$LOCK_OR_SKIP'}", places=places, worker=worker)
+    rows = {wanted.pop((row.place, row.token)): row for row in found if (row.place, row.token) in wanted}
+    if wait or not wanted:
+        return Held(rows, [])
+    rest = tx.unordered(f"SELECT $ARRAY($PLACE, token) AS line FROM {ours}", places=places, worker=worker)
+    return Held(rows, [wanted[place, token] for place, token in rest if (place, token) in wanted])

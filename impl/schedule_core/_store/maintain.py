@@ -1,60 +1,99 @@
-"""What a worker sees to at each poll: the leases of the dead, and the traces of a clock that was ahead."""
+"""What a worker sees to at each poll: its own claims, the leases of the dead, a clock that was ahead, new zone data."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from . import finish as outcomes
-from .row import CORRECTION, Row
-from .schema import DELAYED, HELD, LEAPT
-from .transaction import Transaction, compact
+from .._model.checks import compact
+from .._model.outcomes import StopReason
+from .._model.requests import Claim
+from .._model.zones import data_release
+from . import finish, roster, rules
+from .claim import MAX_BATCH
+from .row import UNREADABLE
+from .schema import AT_PLACES, DELAYED, HAS_SKIPS, HELD
+from .transaction import Transaction
 
-_DELAYED = f"{DELAYED} AND timed_at > :now"
-_LEAPT = f"""FROM schedules INDEXED BY schedules_leapt
-    WHERE {LEAPT} AND high_water > :now + {CORRECTION}"""
-_SURVEY = f"""SELECT json_array(
-    (SELECT min(lease_until) {HELD}),
-    EXISTS (SELECT 1 {HELD} AND timed_at > :now) OR EXISTS (SELECT 1 {_DELAYED}),
-    EXISTS (SELECT 1 {_LEAPT}))"""
+_SET_IN_FUTURE = (f"{HELD} AND timed_at > $now", f"{DELAYED} AND timed_at > $now")
+_FAR_AHEAD = f"schedules ${{USING schedules_skipping}} WHERE {HAS_SKIPS} AND high_water > $now + {rules.CORRECTION}"
+_OLDER_ZONE_DATA = "schedules ${USING schedules_zoned} WHERE zone_data < $release"
+_FINDINGS = f"""
+    SELECT $ARRAY(
+        (SELECT min(lease_until) FROM {HELD} AND {finish.IN_QUEUES}),
+        EXISTS (SELECT 1 FROM {_SET_IN_FUTURE[0]}) OR EXISTS (SELECT 1 FROM {_SET_IN_FUTURE[1]}),
+        EXISTS (SELECT 1 FROM {_FAR_AHEAD}),
+        EXISTS (SELECT 1 FROM {_OLDER_ZONE_DATA}))"""
 
 
-class Survey(NamedTuple):
-    now: int
+class Findings(NamedTuple):
+    first_expiry: int | None  # of the leases in the worker's queues
+    timers_in_future: bool  # some lease or retry delay was set later than now
+    clock_corrected: bool  # the clock is far behind a schedule that has skipped something
+    older_zone_data: bool
+
+
+class Checked(NamedTuple):
     first_expiry: int | None
-    set_in_future: bool  # some lease or retry delay was
-    corrected: bool  # the clock is far behind a schedule that has skipped something
+    unwanted: dict[Claim, StopReason]
 
 
-def survey(tx: Transaction) -> Survey:
+def look(tx: Transaction, queues: Sequence[str]) -> Findings:
     """Whether there is anything to see to. It only reads, so an idle worker takes no lock."""
-    return Survey(tx.now, *tx.arrays(_SURVEY)[0])
+    return Findings(*tx.arrays(_FINDINGS, queues=compact(queues), release=data_release())[0])
+
+
+def check(tx: Transaction, worker: str, claims: Collection[Claim]) -> Checked:
+    """Which of a worker's runs should end, and why."""
+    if not claims:
+        return Checked(None, {})
+    sql = f"""SELECT $ARRAY($PLACE, token, claimed_by = $worker, lease_until, stopping, status = 'cancelled') AS line
+        FROM {AT_PLACES}"""
+    by_place = {claim.place: claim for claim in claims}
+    unwanted: dict[Claim, StopReason] = dict.fromkeys(claims, "delete")  # one that is not found has been pruned too
+    expiries = []
+    for place, token, ours, until, stopping, cancelled in tx.unordered(sql, worker=worker, places=compact([*by_place])):
+        claim = by_place[place]
+        if not (ours and token == claim.token):
+            unwanted[claim] = "delete" if cancelled else "lease_lost"
+            continue
+        expiries.append(until)
+        if stopping:
+            unwanted[claim] = "stop"
+        else:
+            del unwanted[claim]
+    return Checked(min(expiries, default=None), unwanted)
 
 
 def release_dead(tx: Transaction, dead: Collection[str]) -> None:
     for worker in dead:
-        for row in tx.rows(f"{HELD} AND claimed_by = :worker FOR UPDATE", worker=worker):
-            outcomes.lose(tx, row, "dead")
+        for row in tx.rows(f"{HELD} AND claimed_by = $worker $LOCK", worker=worker):
+            finish.lose(tx, row, "dead")
+        roster.leave(tx, worker)
 
 
-def misled(tx: Transaction) -> tuple[list[int], int]:
-    """The schedules that must return from a false future, and how many were looked at to find them."""
-    rows = tx.rows(_LEAPT)
-    return [row.id for row in rows if row.leave_false_future(tx.now)], len(rows)
+def find_clock_jumped(tx: Transaction) -> tuple[list[int], int]:
+    """The places of the schedules that must return from a false future, and how many were looked at to find them."""
+    rows = tx.rows(_FAR_AHEAD)
+    jumped = [row.place for row in rows if any(start <= tx.now < end for start, _, end in row.past_stretches())]
+    return jumped, len(rows)
 
 
-def recall(tx: Transaction, numbers: Collection[int]) -> None:
-    for row in tx.rows("FROM schedules WHERE id IN :ids FOR UPDATE SKIP LOCKED", ids=compact(list(numbers))):
-        _notice_rewind(tx, row)
+def undo_clock_jump(tx: Transaction, places: Collection[int]) -> None:
+    for row in tx.rows(f"{AT_PLACES} $LOCK_OR_SKIP", places=compact(list(places))):
+        tx.save(row, rules.notice_rewind(row, tx.now))
 
 
 def restart_timers(tx: Transaction) -> None:
-    for source in (f"{HELD} AND timed_at > :now", _DELAYED):
-        for row in tx.rows(f"{source} FOR UPDATE SKIP LOCKED"):
-            _notice_rewind(tx, row)
+    for source in _SET_IN_FUTURE:
+        for row in tx.rows(f"{source} $LOCK_OR_SKIP"):
+            tx.save(row, rules.notice_rewind(row, tx.now))
 
 
-def _notice_rewind(tx: Transaction, row: Row) -> None:
-    replaces, restarted = row.scheduled_at, row.restart_timer(tx.now)
-    if row.leave_false_future(tx.now):
-        tx.change(row, "rewind", reason="false_future", replaces=replaces)
-    elif restarted:
-        tx.change(row, None if row.claimed_by else "rewind", reason="retry_delay", retry_at=row.retry_at)
+def apply_new_zone_data(tx: Transaction) -> None:
+    """One batch at each poll. A claim checks its own row too, so nothing runs early meanwhile."""
+    for row in tx.rows(f"{_OLDER_ZONE_DATA} LIMIT {MAX_BATCH} $LOCK_OR_SKIP", release=data_release()):
+        entry = None
+        with suppress(*UNREADABLE):  # it is set aside when it falls due
+            entry = rules.rezone(row, tx.now)
+        row.zone_data = data_release()
+        tx.save(row, entry)

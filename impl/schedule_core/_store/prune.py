@@ -4,66 +4,75 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
-from .._db.tables import SCHEDULES
+from .._model.checks import compact
 from .._model.errors import ScheduleError
 from .._runtime.logs import logger
-from . import Store
-from .schema import array
-from .transaction import Transaction, compact
+from .schema import AT_PLACES, value_of
+from .store import Store
+from .transaction import Transaction
 
-SNAPSHOT = (*tuple(SCHEDULES)[1 : tuple(SCHEDULES).index("created_at")], "rule", "limits")
+# What the rules read, and so what `verify` needs to go on from.
+SNAPSHOT = (
+    *("status", "scheduled_at", "next_at", "owed", "spread_by", "occurrence_at", "claimed_by", "lease_until"),
+    *("stopping", "abandoned", "retry_at", "timed_at", "pinned", "token", "attempt", "failures", "losses", "tried_at"),
+    *("dispatch_count", "dispatched_at", "previous_at", "high_water", "stretches", "undeclared_at", "pause_kept"),
+    *("rule", "limits"),
+)
+# Follow it with a condition on `schedules`.
+LOG_SNAPSHOTS = f"""
+    INSERT INTO schedule_events (schedule_id, place, kind, at, token, occurrence_at, scheduled_at, next_at, details)
+    SELECT id, $PLACE, 'snapshot', $now, token, occurrence_at, scheduled_at, next_at,
+        CAST($OBJECT({", ".join(f"'{name}', {value_of(name)}" for name in SNAPSHOT)}) AS TEXT)
+    FROM """
 
 _WINDOW = 250  # schedules looked at together
 _CHUNK = 2000  # entries removed together
 _SHORT = _CHUNK // _WINDOW  # a log that can go in one piece with its schedule
 
 _CENSUS = f"""
-    SELECT json_array(id, status NOT IN ('scheduled', 'paused'), (
-        SELECT json_array(
-            count(*),
-            count(CASE WHEN at > :cutoff AND kind <> 'snapshot' THEN 1 END),
-            count(CASE WHEN at <= :cutoff THEN 1 END),
-            count(CASE WHEN at <= :cutoff AND kind NOT IN ('create', 'snapshot') THEN 1 END))
-        FROM schedule_events WHERE schedule_id = schedules.id))
-    FROM schedules WHERE id > :after ORDER BY id LIMIT {_WINDOW}"""
-_OLD = "SELECT seq FROM schedule_events WHERE schedule_id IN :ids AND at <= :cutoff ORDER BY seq"
+    SELECT $ARRAY(looked_at.place, finished, count(seq),
+        count(CASE WHEN at > $cutoff AND kind <> 'snapshot' THEN 1 END),
+        count(CASE WHEN at <= $cutoff THEN 1 END),
+        count(CASE WHEN at <= $cutoff AND kind NOT IN ('create', 'snapshot') THEN 1 END)) AS line
+    FROM (
+        SELECT $PLACE AS place, status NOT IN ('scheduled', 'paused') AS finished
+        FROM schedules WHERE $PLACE > $after ORDER BY $PLACE LIMIT {_WINDOW}) AS looked_at
+    LEFT JOIN schedule_events ON schedule_events.place = looked_at.place
+    GROUP BY looked_at.place, finished"""
+_OLD = "SELECT seq FROM schedule_events WHERE place ${AMONG places} AND at <= $cutoff ORDER BY seq"
 
 
 def prune(store: Store, age: int, progress: Callable[[int], None] | None = None) -> int:
     """Returns how many schedules were removed. `progress` hears how many more have been looked at."""
     cutoff = store.read(lambda tx: tx.now) - age
-    removed = after = 0
-    while census := store.read(Transaction.arrays, _CENSUS, cutoff=cutoff, after=after):
-        after = census[-1][0]
+    removed, after = 0, -(2**63) + 1
+    while census := store.read(Transaction.unordered, _CENSUS, cutoff=cutoff, after=after):
         spent, trimmed = [], []
-        for number, finished, (entries, recent, old, old_steps) in census:
+        for place, finished, entries, recent, old, old_steps in census:
+            after = max(after, place)
             if is_spent := finished and not recent:
-                spent.append(number)
+                spent.append(place)
             # A lone opening entry stays: a snapshot in its place would save nothing.
             if entries > _SHORT if is_spent else old_steps or old > 1:
-                trimmed.append(number)
+                trimmed.append(place)
         if trimmed:
-            old = store.read(Transaction.column, _OLD, ids=compact(trimmed), cutoff=cutoff)
-            store.write(_snapshot, trimmed)  # first, so that the log can be verified at every moment
+            old = store.read(Transaction.column, _OLD, places=compact(trimmed), cutoff=cutoff)
+            # First, so that the log can be verified at every moment.
+            store.write(Transaction.append, f"{LOG_SNAPSHOTS}{AT_PLACES} ORDER BY id $LOCK", places=compact(trimmed))
             for start in range(0, len(old), _CHUNK):
-                sql = "DELETE FROM schedule_events WHERE seq IN :seqs"
+                sql = "DELETE FROM schedule_events WHERE seq ${AMONG seqs}"
                 store.write(Transaction.execute, sql, seqs=compact(old[start : start + _CHUNK]))
         if spent:
-            removed += store.write(_remove, spent)
+            removed += store.write(_remove, compact(spent))
         if progress is not None:
             progress(len(census))
     return removed
 
 
-def _snapshot(tx: Transaction, numbers: list[int]) -> None:
-    pairs = ", ".join(f"'{name}', {array([name]).removeprefix('json_array')}" for name in SNAPSHOT)
-    details = f"CAST(json_object({pairs}) AS TEXT)"
-    tx.note_all("snapshot", "id IN :ids ORDER BY id FOR UPDATE", details, ids=compact(numbers))
-
-
-def _remove(tx: Transaction, numbers: list[int]) -> int:
-    removed = tx.execute("DELETE FROM schedules WHERE id IN :ids", ids=compact(numbers))
-    tx.execute("DELETE FROM schedule_events WHERE schedule_id IN :ids", ids=compact(numbers))
+def _remove(tx: Transaction, places: str) -> int:
+    tx.session.keep_ids()
+    removed = tx.execute(f"DELETE FROM {AT_PLACES}", places=places)
+    tx.execute("DELETE FROM schedule_events WHERE place ${AMONG places}", places=places)
     return removed
 
 

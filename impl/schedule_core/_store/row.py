@@ -1,200 +1,263 @@
-"""The part of a stored schedule that the rules work on, and the rules that need more than SQL.
+"""The part of a stored schedule that the rules work on, and its books of what it owes.
 
-Nothing here touches a database: a method changes the row in place, and its caller saves it.
+A schedule owes a list of occurrences. A recurring one also has `next_at`, where its rule goes on. An occurrence joins
+the list when it is claimed, or when an edit would otherwise lose it, and leaves it when it is settled.
 """
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from .._model.definition import load_limits
-from .._model.timing import load_timing
+from .._model.limits import Limits, load_limits
+from .._model.timing import Timing, load_timing
+from .._model.zones import data_release
 
-FIRST_DELAY = 1_000
-LONGEST_DELAY = 60_000
-CORRECTION = 3 * 3_600_000  # a longer rewind is a correction, as it is for cron
-SUSPICION = 2  # lost leases in a row, after which a schedule runs alone
-STRETCHES = 32  # how many skipped stretches a schedule remembers: the newest and the longest
+BACKLOG = 1000  # how many occurrences a schedule makes up for
+STRETCHES = 32  # how many skipped stretches it remembers: the newest and the longest
 
-UNREADABLE = (ValueError, TypeError, AssertionError, ZeroDivisionError)  # what a damaged row raises here
+UNREADABLE = (ValueError, TypeError, AssertionError, ZeroDivisionError)  # what a damaged row raises
+
+
+class Occurrence(NamedTuple):
+    at: int  # its name
+    due: int  # when it may start
+
+
+class Stretch(NamedTuple):
+    """Time that a catch-up leapt over."""
+
+    start: int
+    first: int  # its first occurrence
+    end: int
 
 
 @dataclass(slots=True)
 class Row:
+    """`tables` says what each column means."""
+
+    place: int
     id: int
+    queue: str
     rule: str
     limits: str | None
-    token: int
     status: str
     scheduled_at: int
     next_at: int | None
-    extra_at: int | None
+    owed: str | None
+    spread_by: int
     occurrence_at: int | None
     claimed_by: str | None
+    claimed_at: int | None
     lease_until: int | None
+    moved_from: str | None
+    stopping: int
+    abandoned: int
     retry_at: int | None
     timed_at: int | None
+    pinned: int
+    token: int
     attempt: int
     failures: int
     losses: int
     tried_at: int | None
+    dispatch_count: int
+    dispatched_at: int | None
     previous_at: int | None
     high_water: int | None
     stretches: str | None
+    zone_data: int | None
+    utc_offset: int | None
+    undeclared_at: int | None
+    pause_kept: int
+    streak: int
+    interruptions: int
+    gave_up_at: int | None
+    set_aside_at: int | None
     last_error: str | None
+
+    owing: list[Occurrence] = field(init=False)  # `owed`, decoded; oldest first
+    saved: tuple[Any, ...] = field(init=False)  # the columns, as the database has them
+
+    def __post_init__(self) -> None:
+        self.saved = _columns(self)
+        if self.owed is None:
+            self.owing = self._implied()
+            return
+        try:
+            self.owing = [Occurrence(int(at), int(due)) for at, due in json.loads(self.owed)] or self._implied()
+        except UNREADABLE:
+            self.owing = [Occurrence(self.scheduled_at, self.scheduled_at)]
+
+    def columns(self) -> tuple[Any, ...]:
+        """The values to store, in the order of `COLUMNS`."""
+        explicit = self.owing != self._implied()
+        self.owed = f"[{','.join([f'[{at},{due}]' for at, due in self.owing])}]" if explicit else None
+        values: tuple[Any, ...] = _columns(self)
+        return values
+
+    def restore(self) -> None:
+        """Undo whatever has not been saved."""
+        for name, value in zip(COLUMNS, self.saved, strict=True):
+            setattr(self, name, value)
+        self.__post_init__()
+
+    def _implied(self) -> list[Occurrence]:
+        return [] if self.next_at is not None or self.finished else [Occurrence(self.scheduled_at, self.scheduled_at)]
+
+    # What it is
 
     @property
     def finished(self) -> bool:
-        return self.status not in ("scheduled", "paused")
+        return self.status != "scheduled" and self.status != "paused"
+
+    @property
+    def paused_by_user(self) -> bool:
+        return self.status == "paused" and (self.undeclared_at is None or bool(self.pause_kept))
 
     @property
     def recurs(self) -> bool:
+        """Only a recurring schedule has a `previous_at`. This spares decoding a rule, which may be damaged."""
         return self.previous_at is not None
+
+    @property
+    def timing(self) -> Timing:
+        return load_timing(self.rule)
+
+    @property
+    def options(self) -> Limits:
+        return load_limits(self.limits)
+
+    @property
+    def only_latest(self) -> bool:
+        """A newer occurrence replaces an older one. Otherwise each runs, oldest first."""
+        return self.recurs and self.options.catch_up is None
 
     @property
     def ready_at(self) -> int:
         return self.scheduled_at if self.retry_at is None or self.retry_at < self.scheduled_at else self.retry_at
 
+    def owes(self, at: int | None) -> bool:
+        return any(occurrence.at == at for occurrence in self.owing)
+
     @property
-    def suspect(self) -> bool:
-        return self.losses >= SUSPICION
+    def oldest_pending(self) -> int | None:
+        """Of what it owes and its rule's next occurrence."""
+        if not self.owing:
+            return self.next_at
+        return self.owing[0].at if self.next_at is None else min(self.owing[0].at, self.next_at)
 
-    def free(self) -> None:
-        """Drop the lease or the retry delay; a row never has both."""
-        self.claimed_by = self.lease_until = self.retry_at = self.timed_at = None
+    # Coming to owe
 
-    def _undelay(self) -> None:
-        if self.retry_at is not None:
-            self.free()
+    def set_next(self, time: int | None) -> None:
+        self.next_at = time
+        self.utc_offset = None if time is None else self.timing.utc_offset(time)
+        self.zone_data = None if self.utc_offset is None else data_release()
 
-    def _clear_attempts(self) -> None:
-        self._undelay()
-        self.attempt = self.failures = 0
-        self.tried_at = None
+    def next_by_our_zone_data(self) -> int:
+        """`next_at` may have been found with another release of tzdata."""
+        assert self.next_at is not None
+        if self.zone_data is None or self.utc_offset == self.timing.utc_offset(self.next_at):
+            return self.next_at
+        return self.timing.relocated(self.next_at, self.utc_offset)
 
-    def retime(self, first: int, recurs: bool, now: int) -> None:
-        self._clear_attempts()
-        self.scheduled_at, self.extra_at, self.stretches = first, None, None
-        self.next_at, self.previous_at, self.high_water = (first, now, now) if recurs else (None, None, None)
-
-    def _aim(self) -> bool:
-        """Point at the earliest pending occurrence, if there is one."""
-        first, second = self.next_at, self.extra_at
-        if first is None or (second is not None and second < first):
-            first = second
-        if first is not None:
-            self.scheduled_at = first
-        return first is not None
-
-    def take_up(self, now: int) -> bool:
-        """Choose the occurrence to run. False if it is too late to begin it."""
-        occurrence = self.scheduled_at
-        if self.next_at is not None and self.next_at <= now:
-            occurrence = load_timing(self.rule).latest(self.next_at, now)
-        if self.extra_at is not None and occurrence < self.extra_at <= now:
-            occurrence = self.extra_at
-        allowed = load_limits(self.limits).max_lateness
-        in_time = allowed is None or now - occurrence <= allowed or occurrence == self.tried_at
-        self.occurrence_at = occurrence
-        return in_time
-
-    def advance(self, now: int) -> bool:
-        """Move a recurring schedule past the occurrence that it took up. False if none is left."""
-        ran = self.occurrence_at
-        assert ran is not None and self.high_water is not None
-        if self.next_at is not None and self.next_at <= ran:
-            skipped, self.next_at = self.next_at, load_timing(self.rule).following(self.next_at, ran)
-            if skipped < ran:
-                kept = self._stretches()
-                if len(kept) >= STRETCHES:
-                    kept = sorted(kept, key=lambda old: old[2] - old[0], reverse=True)[: STRETCHES - 1]
-                self.stretches = str([*sorted(kept), [self.previous_at, skipped, ran]])
-        if self.extra_at is not None and self.extra_at <= ran:
-            self.extra_at = None
-        self.previous_at, self.high_water = ran, max(self.high_water, now, ran)
-        return self._aim()
-
-    def give_up(self, now: int) -> None:
-        """Leave the occurrence undone."""
-        self._clear_attempts()
-        if not (self.recurs and self.advance(now)):
-            self.status = "failed"
-
-    def fail(self, now: int, *, delay: bool) -> bool:
-        """Count a failed attempt. True if that was the last one allowed."""
-        self.failures += 1
-        self.tried_at = self.occurrence_at
-        allowed = load_limits(self.limits).max_attempts
-        if allowed is not None and self.failures >= allowed:
-            self.give_up(now)
-            return True
-        if delay:
-            self.timed_at, self.retry_at = (now, now + min(FIRST_DELAY << min(self.attempt - 1, 30), LONGEST_DELAY))
-        return False
-
-    def resume(self, now: int) -> None:
-        ended = self.next_at is not None and self.next_at <= now and not self._skip_pause(self.next_at, now)
-        self.status = "dispatched" if ended else "scheduled"
-
-    def _skip_pause(self, waiting: int, now: int) -> bool:
-        """Move past what fell due during a pause. False if nothing is left."""
-        timing = load_timing(self.rule)
-        if self.attempt and timing.latest(waiting, now) == self.occurrence_at:
-            return True  # that one was begun before the pause, and is still owed
-        following = timing.following(waiting, now)
-        if self.claimed_by is None:
-            self._clear_attempts()
-        elif following is None:
-            return True  # its last run is in flight, and will end it
-        self.next_at, self.previous_at = following, now
-        return self._aim()
-
-    def run_now(self, now: int) -> None:
-        self._undelay()
-        running = self.claimed_by is not None
-        if not self.recurs and not running and self.scheduled_at <= now:
-            self.tried_at = self.scheduled_at  # it is due already, and now cannot be missed
-            return
-        extra, last = now, self.occurrence_at
-        if last is not None and (last == now or (running and last > now)):
-            extra = last + 1  # occurrences are told apart by their times
-        if self.recurs:
-            self.extra_at = extra
-            self._aim()
-        else:
-            self.retime(extra, False, now)
-
-    def leave_false_future(self, now: int) -> bool:
-        """If the clock has been corrected into a stretch that a catch-up skipped, go back to its start."""
-        if self.high_water is None or self.high_water - now <= CORRECTION or self.finished:
-            return False
-        stretches = self._stretches()
-        for start, first, end in stretches:
-            if start <= now < end:
-                self.retime(first, True, now)
-                self.previous_at = start
-                self.stretches = str(real) if (real := [old for old in stretches if old[2] <= now]) else None
-                return True
-        return False
-
-    def restart_timer(self, now: int) -> bool:
-        """Make a lease or retry delay that was set in what is now the future last its own length from now."""
-        if self.timed_at is None or self.timed_at <= now:
-            return False
-        ahead, self.timed_at = self.timed_at - now, now
-        if self.lease_until is not None:
-            self.lease_until -= ahead
-        if self.retry_at is not None:
-            self.retry_at -= ahead
-        return True
-
-    def _stretches(self) -> list[list[int]]:
-        """Each holds the previous run, the first occurrence skipped, and the one that ran."""
-        if self.stretches is None:
+    def accrue(self, through: int, now: int) -> list[int]:
+        """Owe the rule's occurrences up to `through`, as far back as it makes up for. Returns them, newest first."""
+        first = self.next_at
+        if first is None or first > through:
             return []
+        assert self.previous_at is not None and self.high_water is not None
+        timing, all_of_them, twin = self.timing, not self.only_latest, self.next_by_our_zone_data()
+
+        def latest(time: int) -> int:
+            found = timing.latest(first, time)
+            return first if found <= twin else found  # one local time must not run twice, at two instants
+
+        times = [latest(through)]
+        while times[-1] > first and len(times) <= BACKLOG and (all_of_them or times[-1] + self.spread_by > now):
+            times.append(latest(times[-1] - 1))
+        newest = times[0]
+        self.owe([Occurrence(time, time + self.spread_by) for time in times])
+        if newest > first:
+            self._remember(Stretch(self.previous_at, first, newest))
+        self.set_next(timing.following(first, max(newest, twin)))
+        self.previous_at, self.high_water = newest, max(self.high_water, now)
+        return times
+
+    def owe(self, more: list[Occurrence]) -> None:
+        """It keeps one more than `BACKLOG`, so that a claim can log where the dropped ones end."""
+        if self.owing or len(more) > 1:
+            due: dict[int, Occurrence] = {}
+            for occurrence in sorted(self.owing + more):
+                due.setdefault(occurrence.at, occurrence)
+            more = list(due.values())[-BACKLOG - 1 :]
+        self.owing = more
+
+    # Ceasing to owe
+
+    def take_up(self, chosen: Occurrence, now: int) -> None:
+        """Turn to this occurrence, with fresh attempts if it is a new one, and drop the due ones before it."""
+        if chosen.at != self.occurrence_at:
+            self.start_afresh()
+        if self.tried_at != chosen.at:
+            self.tried_at = None
+        self.occurrence_at = chosen.at
+        self.owing = [other for other in self.owing if other.at >= chosen.at or other.due > now]
+
+    def settle(self, ending: str) -> None:
+        """Be done with the occurrence last taken up."""
+        self.owing = [other for other in self.owing if other.at != self.occurrence_at]
+        self.aim(ending)
+
+    def aim(self, ending: str = "failed") -> None:
+        """Set the due time by what is pending. With nothing pending, the schedule ends."""
+        if not self.owes(self.occurrence_at):
+            self.start_afresh()
+        if not self.owes(self.tried_at):
+            self.tried_at = None
+        coming = [] if self.next_at is None else [self.next_at + self.spread_by]
+        if not (self.owing or coming):
+            self.end(ending)
+            return
+        self.scheduled_at = min([occurrence.due for occurrence in self.owing] + coming)
+        if self.retry_at is not None and self.timed_at is not None and not self.pinned and self.only_latest:
+            others = [other.due for other in self.owing if other.at != self.occurrence_at] + coming
+            self.retry_at = max(self.timed_at, min([self.retry_at, *others]))  # a backoff never silences it
+
+    def end(self, status: str) -> None:
+        self.status, self.owing, self.pause_kept = status, [], 0
+        self.zone_data = self.utc_offset = self.undeclared_at = self.set_aside_at = None
+
+    def start_afresh(self) -> None:
+        self.end_delay()
+        self.attempt = self.failures = 0
+
+    def end_delay(self) -> None:
+        self.pinned = 0
+        if self.retry_at is not None:
+            self.retry_at = self.timed_at = None
+
+    def end_lease(self) -> None:
+        self.claimed_by = self.claimed_at = self.lease_until = self.timed_at = self.moved_from = None
+        self.stopping = self.abandoned = 0
+
+    # The way back from a false future
+
+    def past_stretches(self) -> list[Stretch]:
         try:
-            return [[int(start), int(first), int(end)] for start, first, end in json.loads(self.stretches)]
+            return [Stretch(*map(int, stretch)) for stretch in json.loads(self.stretches)] if self.stretches else []
         except UNREADABLE:
             return []  # damage here must not stop the schedule, let alone every poll
 
+    def set_stretches(self, stretches: list[Stretch]) -> None:
+        self.stretches = str(list(map(list, stretches))) if stretches else None
 
-STATE = tuple(field.name for field in fields(Row))
+    def _remember(self, stretch: Stretch) -> None:
+        kept = self.past_stretches()
+        if len(kept) >= STRETCHES:
+            kept = sorted(kept, key=lambda old: old.end - old.start, reverse=True)[: STRETCHES - 1]
+        self.set_stretches([*sorted(kept), stretch])
+
+
+COLUMNS = tuple(column.name for column in fields(Row) if column.init)
+_columns = attrgetter(*COLUMNS)

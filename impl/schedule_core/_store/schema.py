@@ -1,4 +1,4 @@
-"""Making and recognising a store, its indexes, and the fragments of SQL that they depend on."""
+"""Making and recognising a store, its indexes, and the conditions that they share with queries."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,39 +7,59 @@ from .._db.base import Database, Mode
 from .._db.session import Session
 from .._db.tables import TABLES
 from .._model.errors import ScheduleError
+from .rules import FAILING
 
-FORMAT = 1
+FORMAT = 2
+STUCK = 3  # interruptions in a row, after which a run may never get to its end
 
 # Each of these must be spelled in a query exactly as in its index, or the index is not used.
 FREE = "status = 'scheduled' AND claimed_by IS NULL"
 READY_AT = "(CASE WHEN retry_at > scheduled_at THEN retry_at ELSE scheduled_at END)"
-KEYED = "key IS NOT NULL AND (status = 'scheduled' OR status = 'paused')"
-LEAPT = "stretches IS NOT NULL AND (status = 'scheduled' OR status = 'paused')"
+LEASED_IN = "coalesce(moved_from, queue)"
+UNFINISHED = "(status = 'scheduled' OR status = 'paused')"
+NOT_DISPATCHED = "status <> 'dispatched'"
+KEYED = f"key IS NOT NULL AND {UNFINISHED}"
+HAS_SKIPS = f"stretches IS NOT NULL AND {UNFINISHED}"
+TROUBLED = f"""(streak >= {FAILING} OR interruptions >= {STUCK}
+    OR gave_up_at IS NOT NULL OR undeclared_at IS NOT NULL OR set_aside_at IS NOT NULL)"""
 
-HELD = "FROM schedules INDEXED BY schedules_held WHERE claimed_by IS NOT NULL"
-DELAYED = "FROM schedules INDEXED BY schedules_delayed WHERE retry_at IS NOT NULL"
-IN_LINE = f"FROM schedules INDEXED BY schedules_ready WHERE {FREE} AND queue = :queue"
-
-_INDEXES = (
-    f"INDEX schedules_ready ON schedules (queue, {READY_AT}{{id}}) WHERE {FREE}",
-    "INDEX schedules_held ON schedules (claimed_by) WHERE claimed_by IS NOT NULL",
-    "INDEX schedules_delayed ON schedules (timed_at) WHERE retry_at IS NOT NULL",
-    f"INDEX schedules_leapt ON schedules (high_water) WHERE {LEAPT}",
-    "INDEX schedules_status ON schedules (status{id})",
-    "INDEX schedules_creator ON schedules (created_by, status{id}) WHERE created_by IS NOT NULL",
-    f"UNIQUE INDEX schedules_key ON schedules (key) WHERE {KEYED}",
-    "INDEX schedule_events_schedule ON schedule_events (schedule_id{seq})",
+# A drain touches only indexes whose order follows the due times, and `schedules_status`.
+INDEXES = (
+    f"CREATE INDEX schedules_ready ON schedules (queue, {READY_AT}, id) WHERE {FREE}",
+    f"CREATE INDEX schedules_held ON schedules (({LEASED_IN})) WHERE claimed_by IS NOT NULL",
+    "CREATE INDEX schedules_delayed ON schedules (timed_at) WHERE retry_at IS NOT NULL",
+    f"CREATE INDEX schedules_skipping ON schedules (high_water) WHERE {HAS_SKIPS}",
+    "CREATE INDEX schedules_zoned ON schedules (zone_data) WHERE zone_data IS NOT NULL",
+    f"CREATE INDEX schedules_troubled ON schedules (gave_up_at) WHERE {TROUBLED}",
+    f"CREATE INDEX schedules_status ON schedules (status, id) WHERE {NOT_DISPATCHED}",
+    "CREATE INDEX schedules_creator ON schedules (created_by, status, id) WHERE created_by IS NOT NULL",
+    f"CREATE UNIQUE INDEX schedules_key ON schedules (key) WHERE {KEYED}",
+    "CREATE INDEX schedules_key_history ON schedules (key, id) WHERE key IS NOT NULL",
+    "CREATE INDEX schedule_events_schedule ON schedule_events (place, seq)",
+    "CREATE INDEX schedule_events_trouble ON schedule_events (outcome, seq) WHERE outcome <> 'done'",
 )
-_FREE_TEXT = {"prompt", "job", "payload", "rule", "limits", "stretches", "last_error", "details", "created_by", "key"}
+
+HELD = "schedules ${USING schedules_held} WHERE claimed_by IS NOT NULL"
+DELAYED = "schedules ${USING schedules_delayed} WHERE retry_at IS NOT NULL"
+WAITING = f"schedules ${{USING schedules_ready}} WHERE {FREE}"
+AT_PLACES = "schedules $BY_PLACE WHERE $PLACE ${AMONG places}"
+
+_FREE_TEXT = {"prompt", "job", "payload", "rule", "limits", "owed", "stretches", "last_error", "details"}
+_FREE_TEXT |= {"created_by", "key"}
+
+
+def value_of(column: str) -> str:
+    """The cast keeps a damaged value from failing the whole query."""
+    return f"CAST({column} AS TEXT)" if column in _FREE_TEXT else column
 
 
 def array(columns: Iterable[str]) -> str:
     """SQL for these columns as one JSON array.
 
     Rows travel this way because sqlite3 gives up the GIL for every column that it fetches, and beside one
-    busy thread each of those costs 5 ms. The cast keeps a damaged value from failing the whole query.
+    busy thread each of those costs 5 ms.
     """
-    return f"json_array({', '.join(f'CAST({name} AS TEXT)' if name in _FREE_TEXT else name for name in columns)})"
+    return f"$ARRAY({', '.join(map(value_of, columns))})"
 
 
 def ensure(database: Database, *, create: bool) -> None:
@@ -58,13 +78,10 @@ def ensure(database: Database, *, create: bool) -> None:
         if _present(session, database.name):
             return
         for table, columns in TABLES.items():
-            body = ",\n".join(
-                f"  {name} {kind.format_map(database.words).format(name)}" for name, kind in columns.items()
-            )
-            session.execute(f"CREATE TABLE {table} (\n{body}\n)", {})
-        for index in _INDEXES:
-            session.execute(f"CREATE {index}".format_map(database.words), {})
-        session.execute("INSERT INTO schedule_meta VALUES ('format', :format)", {"format": str(FORMAT)})
+            session.create_table(table, columns)
+        for index in INDEXES:
+            session.execute(index, {})
+        session.execute("INSERT INTO schedule_meta VALUES ('format', $format)", {"format": str(FORMAT)})
 
 
 def _present(session: Session, name: str) -> bool:

@@ -1,105 +1,97 @@
 """One transaction's view of the store: its reading of the clock, and changes with their log entries."""
 
 import json
-from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import compress
+from operator import ne
 from typing import Any
 
 from .._db.session import Session
 from .._db.tables import EVENTS
-from .row import STATE, Row
+from .._model.checks import compact
+from .row import COLUMNS, Row
+from .rules import FAILING, Entry
 from .schema import KEYED, array
 
-ROW = array(STATE)
-_CHANGEABLE = STATE[STATE.index("status") :]
-_values = attrgetter(*_CHANGEABLE, "id")
-_ENTRY = tuple(EVENTS)[1:]
+ROW = array("$PLACE" if name == "place" else name for name in COLUMNS)
+_ENTRY = tuple(name for name in EVENTS if name != "seq")
 
-compact = json.JSONEncoder(separators=(",", ":")).encode
+Reference = int | str  # the number in an id, or a key
 
 
-def where(reference: int | str) -> str:
-    """The rest of a query for the schedule that `:reference`, an id's number or a key, names."""
+def named(reference: Reference, *, finished_too: bool = False) -> str:
+    """What follows FROM in a query for the schedule that `$reference` names. Of those with one key, the newest."""
     if isinstance(reference, int):
-        return "FROM schedules WHERE id = :reference"
-    return f"FROM schedules INDEXED BY schedules_key WHERE key = :reference AND {KEYED}"
-
-
-def among(numbers: Sequence[int]) -> tuple[str, dict[str, Any]]:
-    """A condition for these schedules, whose numbers are in rising order, and its parameters.
-
-    What was created together mostly falls due together, and an unbroken run is half the work to find.
-    """
-    if numbers[-1] - numbers[0] < len(numbers):
-        return "id BETWEEN :low AND :high", {"low": numbers[0], "high": numbers[-1]}
-    return "id IN :ids", {"ids": compact(numbers)}
+        return "schedules WHERE id = $reference"
+    if not finished_too:
+        return f"schedules ${{USING schedules_key}} WHERE key = $reference AND {KEYED}"
+    return f"""schedules WHERE id = coalesce((SELECT id FROM {named(reference)}),
+        (SELECT id FROM schedules ${{USING schedules_key_history}} WHERE key = $reference ORDER BY id DESC LIMIT 1))"""
 
 
 class Transaction:
-    """Statements may use `:now`. Changes made through `change` are written before the next statement."""
+    """Statements may use `$now`. What is given to `save` is written before the next statement."""
 
     def __init__(self, session: Session, now: int) -> None:
         self.session, self.now = session, now
         self.logged: list[Sequence[int]] = []  # the numbers of the entries written
         self.due: int | None = None  # the earliest time at which something changed here can be claimed
-        self.changed: list[int] = []  # the schedules saved through `change`
+        self.edited_claims: dict[int, int] = {}  # the tokens, by schedule, of leases under which a user made an edit
+        self.alarms: list[tuple[int, str]] = []  # schedules that somebody should look at, and why
         self._rows: dict[int, Row] = {}
         self._entries: list[tuple[Any, ...]] = []
 
     def execute(self, sql: str, /, **parameters: Any) -> int:
-        self.flush()
-        parameters["now"] = self.now
-        return self.session.execute(sql, parameters)
+        return self.session.execute(sql, self._ready(parameters))
 
     def column(self, sql: str, /, **parameters: Any) -> list[Any]:
-        self.flush()
-        parameters["now"] = self.now
-        return self.session.column(sql, parameters)
+        return self.session.column(sql, self._ready(parameters))
+
+    def append(self, sql: str, /, **parameters: Any) -> None:
+        """Run an INSERT ... SELECT into the log."""
+        self.logged.append(self.session.append(sql, self._ready(parameters)))
 
     def arrays(self, sql: str, /, **parameters: Any) -> list[Any]:
         """Decode a query's one column of JSON."""
         found: list[Any] = json.loads(f"[{','.join(self.column(sql, **parameters))}]")
         return found
 
-    def rows(self, rest: str, **parameters: Any) -> list[Row]:
-        return [Row(*values) for values in self.arrays(f"SELECT {ROW} {rest}", **parameters)]
+    def unordered(self, sql: str, /, **parameters: Any) -> list[Any]:
+        """Like `arrays`, for a column named `line`. It waits for the GIL once, not once a row, but keeps no order."""
+        (text,) = self.column(f"SELECT $JOIN(CAST(line AS TEXT), ',') FROM ({sql}) AS lines", **parameters)
+        found: list[Any] = json.loads(f"[{text or ''}]")
+        return found
 
-    def lock(self, reference: int | str) -> Row | None:
+    def rows(self, source: str, /, **parameters: Any) -> list[Row]:
+        """`source` is what follows FROM. The rows come by id."""
+        rows = [Row(*values) for values in self.unordered(f"SELECT {ROW} AS line FROM {source}", **parameters)]
+        return sorted(rows, key=lambda row: row.id)
+
+    def lock(self, reference: Reference) -> Row | None:
         """The unfinished schedule with this number or key."""
-        found = self.rows(f"{where(reference)} FOR UPDATE", reference=reference)
+        found = self.rows(f"{named(reference)} $LOCK", reference=reference)
         return found[0] if found and not found[0].finished else None
 
-    def change(self, row: Row, kind: str | None, worker: str | None = None, **details: Any) -> None:
-        """Save a row, and log why unless `kind` is None."""
-        self._rows[row.id] = row
-        self.changed.append(row.id)
+    def save(self, row: Row, entry: Entry | None = None) -> None:
+        """Store whatever has changed in the row, with the entry that a rule gave for it."""
+        self._rows[row.place] = row
+        if entry is None:
+            return
         if row.status == "scheduled" and row.claimed_by is None:
             self.expect(row.ready_at)
-        if kind is not None:
-            self.note(row, kind, worker, **details)
-
-    def note(self, row: Row, kind: str, worker: str | None = None, **details: Any) -> None:
-        given = {name: value for name, value in details.items() if value is not None}
-        state = (row.token, row.occurrence_at, row.scheduled_at, row.next_at)
-        self._entries.append((row.id, kind, self.now, worker, *state, compact(given) if given else None))
-
-    def note_all(self, kind: str, condition: str, details: str = "NULL", **parameters: Any) -> int:
-        """Log one entry for each schedule that meets a condition on its id, and return how many."""
-        self.flush()
-        sql = (
-            f"INSERT INTO schedule_events ({', '.join(_ENTRY)}) "
-            f"SELECT id, '{kind}', :now, claimed_by, token, occurrence_at, scheduled_at, next_at, {details} "
-            f"FROM schedules NOT INDEXED WHERE {condition}"
+        kind, details, (worker, attempt, claimed_at), outcome = entry
+        given = details and {name: value for name, value in details.items() if value is not None}
+        owed_at = row.oldest_pending if row.owing and row.recurs else None
+        state = (row.token, row.occurrence_at, row.scheduled_at, row.next_at, owed_at)
+        run = (outcome, attempt, claimed_at)
+        self._entries.append(
+            (row.id, row.place, kind, self.now, worker, *state, *run, compact(given) if given else None)
         )
-        parameters["now"] = self.now
-        self.logged.append(self.session.append(sql, parameters))
-        return len(self.logged[-1])
-
-    def set(self, columns: Sequence[str], rows: Iterable[Row]) -> None:
-        """Save only these columns, which is cheaper than `change` where it spares the indexes."""
-        self.flush()
-        if values := list(map(attrgetter(*columns, "id"), rows)):
-            self.session.update(columns, values)
+        if outcome in ("failed", "missed"):
+            self.alarms.append((row.id, "was missed" if outcome == "missed" else "was given up"))
+        elif row.streak == FAILING and outcome in ("retry", "lost"):
+            self.alarms.append((row.id, f"has failed {FAILING} times in a row"))
 
     def expect(self, due: int) -> None:
         if self.due is None or due < self.due:
@@ -107,8 +99,25 @@ class Transaction:
 
     def flush(self) -> None:
         if self._rows:
-            self.session.update(_CHANGEABLE, list(map(_values, self._rows.values())))
-            self._rows = {}
+            self._write_rows()
         if self._entries:
             self.logged.append(self.session.insert("schedule_events", _ENTRY, self._entries))
             self._entries = []
+
+    def _ready(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        self.flush()
+        parameters["now"] = self.now
+        return parameters
+
+    def _write_rows(self) -> None:
+        """Only the columns that changed are set, which spares the indexes on the others."""
+        alike = defaultdict(list)
+        for row in self._rows.values():
+            values = row.columns()
+            changed = tuple(map(ne, values, row.saved))
+            alike[changed].append((*compress(values, changed), row.place))
+            row.saved = values
+        self._rows = {}
+        for changed, rows in alike.items():
+            if any(changed):
+                self.session.update_schedules(tuple(compress(COLUMNS, changed)), rows)

@@ -1,24 +1,29 @@
 """Calling the host's executor, and reading what it meant."""
 
-import os
-import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextvars import ContextVar
 from inspect import isasyncgenfunction, isawaitable, iscoroutine, iscoroutinefunction, isgeneratorfunction
 from typing import Any, Protocol
 
 from .._model.errors import InputError, shown
+from .._model.outcomes import (
+    COMPLETED,
+    Done,
+    Failed,
+    GiveUp,
+    Interrupted,
+    Outcome,
+    Retry,
+    Snooze,
+    Stopping,
+    StopReason,
+    completed,
+    not_completed,
+)
 from .._model.records import Action, ScheduleRecord
+from .._model.requests import Claim
+from .._runtime.clock import monotonic
 from .._runtime.logs import logger
-
-# What came of a claim: None if it is done, else why it must be tried again ("" for a plain "retry").
-Failure = str | None
-INTERRUPTED = "\0interrupted"  # by a shutdown, and so not the work's fault; no error's text holds a NUL
-
-# The slots of the driver on whose behalf this thread or task is working, if any.
-working_for: ContextVar[Any] = ContextVar("working_for", default=None)
-
-_MAX_ERROR = 8000
 
 
 class Host(Protocol):
@@ -29,14 +34,42 @@ class Host(Protocol):
 Executor = Host | Callable[[ScheduleRecord], object]
 
 
+class Attempt:
+    """One run, as it is seen from inside. `asked` is its pool's list of the runs that should end."""
+
+    __slots__ = ("asked", "claim", "deadline")
+
+    def __init__(self, claim: Claim, asked: dict[Claim, StopReason]) -> None:
+        self.claim, self.asked = claim, asked
+        self.deadline = None if claim.timeout is None else monotonic() + claim.timeout / 1000
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        timed_out = self.deadline is not None and monotonic() >= self.deadline
+        return self.asked.get(self.claim) or ("timeout" if timed_out else None)
+
+
+current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)
+
+
+def raise_if_stopping() -> None:
+    """Raise `Stopping` if the run that calls this should end. Outside a run it does nothing.
+
+    A thread cannot be stopped from outside, so a long job calls this between its steps.
+    """
+    attempt = current_attempt.get()
+    if attempt is not None and (reason := attempt.stop_reason) is not None:
+        raise Stopping(reason)
+
+
 def is_async(function: object) -> bool:
     return iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)
 
 
 class Caller:
-    """An executor of either shape, as one function. `bridge` runs an awaitable for a thread that waits."""
+    """An executor of either shape, as one function."""
 
-    def __init__(self, executor: Any, bridge: Callable[[Awaitable[object], ScheduleRecord], Failure] | None) -> None:
+    def __init__(self, executor: Any, *, may_be_async: bool) -> None:
         methods = [getattr(executor, name) for name in ("execute_job", "deliver_reminder") if hasattr(executor, name)]
         functions = methods or [executor]
         if isinstance(executor, type) or not all(map(callable, functions)):
@@ -48,55 +81,50 @@ class Caller:
             raise InputError(
                 "invalid_rule", "executor is a generator, whose body would never run: use return, not yield"
             )
-        if bridge is None and any(map(is_async, functions)):
+        if not may_be_async and any(map(is_async, functions)):
             raise InputError("invalid_rule", "executor is async: use AsyncScheduleRegistry")
         self.all_async = all(map(is_async, functions))
-        self._executor, self._bridge = executor, bridge
-        self.call: Callable[[ScheduleRecord], Any] = self._by_action if methods else executor
+        self._executor = executor
+        self._has_methods = bool(methods)
+        self.call: Callable[[ScheduleRecord], Any] = (lambda rec: self.function_for(rec)(rec)) if methods else executor
 
-    def _by_action(self, record: ScheduleRecord) -> object:
-        if record.action is Action.JOB:
-            return self._executor.execute_job(record)
-        return self._executor.deliver_reminder(record)
-
-    def attempt(self, record: ScheduleRecord) -> Failure:
-        """Run the executor on this thread. Only KeyboardInterrupt gets out, or the end of a child that it forked."""
-        try:
-            result = self.call(record)
-            if result is None:
-                return None
-            if self._bridge is not None and isawaitable(result):
-                return self._bridge(result, record)
-            return verdict(result)
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            if (slots := working_for.get()) is not None and slots.pid != os.getpid():
-                raise  # or the child would go on to run the rest of its parent's program
-            return failed(record, error)
+    def function_for(self, record: ScheduleRecord) -> Any:
+        if not self._has_methods:
+            return self._executor
+        return self._executor.execute_job if record.action is Action.JOB else self._executor.deliver_reminder
 
 
-def verdict(result: object) -> Failure:
+def returned(result: object) -> Outcome:
     if isinstance(result, str):
-        return "" if result.strip().lower() == "retry" else None
+        return Failed() if result.strip().lower() == "retry" else COMPLETED
+    if isinstance(result, Done):
+        return completed(result)
+    if isinstance(result, Retry | Snooze | GiveUp):  # an easy slip, which must not pass for done
+        raise result
     if isawaitable(result):
         if iscoroutine(result):
             result.close()
         raise TypeError(
             "the executor returned an awaitable that nothing awaits: use AsyncScheduleRegistry, and await it"
         )
-    return None
+    return COMPLETED
 
 
-def failed(record: ScheduleRecord, error: BaseException) -> str:
-    reason = describe(error)
-    logger.warning("%s failed attempt %d: %s", record.id, record.attempt, shown(reason), exc_info=error)
-    return reason
-
-
-def describe(error: BaseException | str) -> str:
-    """An error as text that any database can store. Of a long one, the start and the end are kept."""
-    text = error if isinstance(error, str) else "".join(traceback.format_exception_only(error)).strip()
-    if len(text) > _MAX_ERROR:
-        text = f"{text[: _MAX_ERROR // 2]} ... {text[-_MAX_ERROR // 2 :]}"
-    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+def raised(attempt: Attempt, error: BaseException) -> Outcome:
+    while isinstance(error, BaseExceptionGroup) and (told := error.subgroup((Stopping, Retry, Snooze, GiveUp))):
+        if len(error.exceptions) > 1 and len(told.exceptions) < len(error.exceptions):
+            break  # something else went wrong too
+        error = told.exceptions[0]  # a TaskGroup has wrapped what the job meant to say
+    if isinstance(error, Stopping) and (reason := attempt.stop_reason) is not None:
+        if reason != "timeout":
+            return Interrupted()  # the store knows whether a user stopped it, or its lease has gone
+        error = TimeoutError(f"stopped at its timeout of {(attempt.claim.timeout or 0) / 1000:g} s")
+    try:
+        outcome = not_completed(error)
+    except Exception as unprintable:  # the reason's own __str__ has raised
+        outcome = not_completed(unprintable)
+    if isinstance(outcome, Failed):
+        record, expected = attempt.claim.record, isinstance(error, Retry | GiveUp)
+        details = None if expected else error
+        logger.warning("%s failed attempt %d: %s", record.id, record.attempt, shown(outcome.error), exc_info=details)
+    return outcome

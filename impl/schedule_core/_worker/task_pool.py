@@ -1,83 +1,119 @@
-"""Running async executors as tasks on the host's event loop."""
+"""Where claimed work runs under asyncio: coroutines as tasks on the host's loop, and plain functions on threads."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
-from contextvars import copy_context
-from queue import Empty
+from contextvars import Context
+from inspect import isawaitable
 
-from .._model.records import ScheduleRecord
-from .executor import INTERRUPTED, Caller, Failure, failed, verdict, working_for
-from .thread_pool import Slots
-
-
-async def attempt(begin: Callable[[ScheduleRecord], Awaitable[object]], record: ScheduleRecord) -> Failure:
-    """Await the executor. Only a cancellation from outside, or the end of the program, gets out."""
-    try:
-        if not record._limited or record.timeout is None:
-            return verdict(await begin(record))
-        seconds = record.timeout.total_seconds()
-        limit = asyncio.timeout(seconds)
-        try:
-            async with limit:
-                result = await begin(record)
-        except TimeoutError:
-            if not limit.expired():
-                raise
-        if limit.expired():  # even if it swallowed the cancellation
-            raise TimeoutError(f"cancelled at its timeout of {seconds:g} s")
-        return verdict(result)
-    except (KeyboardInterrupt, GeneratorExit):
-        raise
-    except BaseException as error:
-        task = asyncio.current_task()
-        if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
-            raise
-        return failed(record, error)
+from .._model.outcomes import Interrupted, Outcome, StopReason, Unstarted
+from .._model.requests import Claim
+from .executor import Attempt, Caller, current_attempt, is_async, returned
+from .thread_pool import ThreadPool
 
 
-class TaskSlots(Slots):
-    """Slots that are tasks, not threads. Each run has a task, and so a context, of its own."""
+class TaskPool(ThreadPool):
+    """If the whole executor is async, a slot is a task. Otherwise it is a thread, which waits for any coroutine."""
 
-    def __init__(self, caller: Caller, size: int, ring: Callable[[], None], loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__(caller, size, ring)
+    can_cancel = True
+
+    def __init__(self, caller: Caller, size: int, context: Context, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(caller, size, context)
         self._loop = loop
-        self._tasks: dict[asyncio.Task[None], ScheduleRecord] = {}  # the loop itself keeps only weak references
-        self._context = copy_context()
-        self._context.run(working_for.set, self)
+        # Only the loop touches these. It keeps only weak references to its tasks.
+        self._slots: dict[asyncio.Task[Outcome], Claim] = {}
+        self._running: dict[Claim, asyncio.Task[Outcome]] = {}
+        self._cancelled: set[Claim] = set()
 
-    def _staff(self, wanted: int) -> None:
-        self._on_loop(self._fill)
+    @property
+    def is_usable(self) -> bool:
+        return not self._loop.is_closed()
+
+    def staff(self, wanted: int) -> None:
+        if self.caller.all_async:
+            self._on_loop(self._fill)
+        else:
+            super().staff(wanted)
+
+    def ask_to_stop(self, claim: Claim, reason: StopReason) -> None:
+        super().ask_to_stop(claim, reason)
+        if reason == "stop":
+            self._on_loop(lambda: self._cancel(claim))
+
+    def cancel_all(self) -> None:
+        self._on_loop(lambda: self._cancel(*self._running))
+
+    def call(self, attempt: Attempt) -> Outcome:
+        if attempt.deadline is not None and not is_async(self.caller.function_for(attempt.claim.record)):
+            self.on_deadline(attempt.claim)  # a coroutine is cancelled at its timeout, not merely reported
+        result = self.caller.call(attempt.claim.record)
+        if not isawaitable(result):
+            return returned(result)
+        try:
+            return asyncio.run_coroutine_threadsafe(self._await(attempt, lambda: result), self._loop).result()
+        except CancelledError:
+            return Interrupted()
 
     def _on_loop(self, call: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # the loop has closed, and its tasks with it
             self._loop.call_soon_threadsafe(call)
 
+    def _cancel(self, *claims: Claim) -> None:
+        for claim in (self._running.keys() & claims) - self._cancelled:  # only once, so that it can clean up
+            self._cancelled.add(claim)
+            self._running[claim].cancel()
+
     def _fill(self) -> None:
-        while len(self._tasks) < self.size and not self.closed:
+        while len(self._slots) < self.size and not self.closed:
             try:
-                record = self.waiting.get_nowait()
-            except Empty:
-                self._ring()
+                claim = self.waiting.popleft()
+            except IndexError:
+                self.ring()
                 return
-            assert record is not None
-            task = self._loop.create_task(self._run(record), context=self._context.copy())
-            self._tasks[task] = record
-            task.add_done_callback(self._ended)  # unlike a `finally`, this runs for a task cancelled unstarted
+            task = self._loop.create_task(self._run(claim), context=self.context.copy())
+            self._slots[task] = claim
+            task.add_done_callback(self._vacate)  # unlike a `finally`, this runs for a task cancelled unstarted
 
-    async def _run(self, record: ScheduleRecord) -> None:
-        if record._number in self.changed:
-            self.unstarted.append(record)
-        else:
-            self.finished.append((record, await attempt(self.caller.call, record)))
+    async def _run(self, claim: Claim) -> Outcome:
+        if self.edited.get(claim.id) == claim.token:
+            return Unstarted()
+        current_attempt.set(attempt := Attempt(claim, self.asked))
+        return await self._await(attempt, lambda: self.caller.call(claim.record))
 
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        record = self._tasks.pop(task)
-        if task.cancelled() or task.exception() is not None:
-            self.finished.append((record, INTERRUPTED))
+    def _vacate(self, task: asyncio.Task[Outcome]) -> None:
+        cut_short = task.cancelled() or task.exception() is not None
+        self.ended.append((self._slots.pop(task), Interrupted() if cut_short else task.result()))
         self._fill()
 
-    def close(self) -> None:
-        """Cancel what has outlived dispose: unlike a thread, it need not go on beside its re-dispatch."""
-        super().close()
-        self._on_loop(lambda: [task.cancel() for task in self._tasks])
+    async def _await(self, attempt: Attempt, begin: Callable[[], Awaitable[object]]) -> Outcome:
+        """Only a cancellation from outside, or the end of the program, gets out."""
+        claim, task = attempt.claim, asyncio.current_task()
+        assert task is not None
+        self._running[claim] = task
+        try:
+            return returned(await (begin() if claim.timeout is None else _within(claim.timeout / 1000, begin)))
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            if claim in self._cancelled:  # whatever a library has made of the cancellation
+                return Interrupted()
+            if isinstance(error, asyncio.CancelledError) and task.cancelling():
+                raise
+            return self.judge(attempt, error)
+        finally:
+            del self._running[claim]
+            self._cancelled.discard(claim)
+
+
+async def _within(seconds: float, begin: Callable[[], Awaitable[object]]) -> object:
+    limit = asyncio.timeout(seconds)
+    try:
+        async with limit:
+            result = await begin()
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    if limit.expired():  # even if it swallowed the cancellation
+        raise TimeoutError(f"cancelled at its timeout of {seconds:g} s")
+    return result

@@ -1,88 +1,121 @@
-"""Where claimed work runs: the hand-over between the driver and at most `size` runs at a time."""
+"""Where claimed work runs, on threads. A pool decides nothing: it runs what it is given, and says how that ended."""
 
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
-from queue import Empty, SimpleQueue
+from contextvars import Context
 
-from .._model.records import ScheduleRecord
-from .._runtime.clock import monotonic
-from .executor import Caller, Failure, failed, working_for
+from .._model.outcomes import COMPLETED, Interrupted, Outcome, StopReason, Unstarted
+from .._model.requests import Claim, Report
+from .._runtime.exiting import ExitWatch, is_shutdown
+from .executor import Attempt, Caller, current_attempt, raised, returned
+from .protocol import Ended
 
 
-class Slots:
-    """Runs work on threads, which are started as they are needed and never keep the process alive.
+class ThreadPool:
+    """Threads are started as they are needed, and never keep the process alive.
 
-    The queues are the only state that both sides touch, so the hot path takes no lock.
+    The two queues are all that a quick run touches, so it takes no lock. A thread calls `ring` only when it finds
+    nothing more to do, and so a batch wakes the shell once.
     """
 
-    def __init__(self, caller: Caller, size: int, ring: Callable[[], None]) -> None:
-        self.caller, self.size = caller, size
-        self._ring = ring  # wakes the driver
-        self.waiting: SimpleQueue[ScheduleRecord | None] = SimpleQueue()
-        self.finished: deque[tuple[ScheduleRecord, Failure]] = deque()
-        self.unstarted: deque[ScheduleRecord] = deque()
-        self.changed: set[int] = set()  # what this registry has edited, and so must not start
-        self.deadlines: dict[ScheduleRecord, float] = {}  # of running work that has a timeout
-        self.closed = False
-        self.pid = os.getpid()
-        self._threads = 0
+    can_cancel = False
 
-    def submit(self, records: list[ScheduleRecord], outstanding: int) -> None:
+    def __init__(self, caller: Caller, size: int, context: Context) -> None:
+        self.caller, self.size, self.context = caller, size, context
+        self.ring: Callable[[], None] = lambda: None
+        self.on_deadline: Callable[[Claim], None] = lambda claim: None  # a run with a timeout has begun
+        self.waiting: deque[Claim] = deque()
+        self._idle = threading.Condition()  # a SimpleQueue, if made before gevent patches, would block all of it
+        self.ended: deque[Report] = deque()
+        self.asked: dict[Claim, StopReason] = {}
+        self.edited: dict[int, int] = {}  # tokens, by schedule, of claims that this registry's edits have outdated
+        self.closed = False
+        self.exit_watch = ExitWatch()
+        self._pid, self._threads = os.getpid(), 0
+
+    @property
+    def is_usable(self) -> bool:
+        return True
+
+    def launch(self, claims: Sequence[Claim], outstanding: int) -> None:
         """`outstanding` counts everything that is running or waiting, these included."""
-        for record in records:
-            self.waiting.put(record)
+        self.waiting.extend(claims)
+        with self._idle:
+            self._idle.notify(len(claims))
         try:
-            self._staff(min(outstanding, self.size))
-        except RuntimeError:  # no thread can be started, or the event loop has closed
+            self.staff(min(outstanding, self.size))
+        except RuntimeError:  # no thread can be started
             if not self._threads:
-                self.take_back(0)  # or their leases would be renewed for ever, with nothing to run them
+                self.withdraw(0)  # or their leases would be renewed for ever, with nothing to run them
             raise
 
-    def _staff(self, wanted: int) -> None:
+    def staff(self, wanted: int) -> None:
         while self._threads < wanted:
             threading.Thread(target=self._work, name=f"schedule-slot-{self._threads}", daemon=True).start()
             self._threads += 1
 
-    def take_back(self, keep: int) -> None:
-        """Move what is waiting to `unstarted`, but for `keep` that have a free slot."""
-        with suppress(Empty):
-            while self.waiting.qsize() > keep and (record := self.waiting.get_nowait()) is not None:
-                self.unstarted.append(record)
+    def withdraw(self, keep: int) -> None:
+        with suppress(IndexError):
+            while len(self.waiting) > keep:
+                self.ended.append((self.waiting.pop(), Unstarted()))
+        if self.ended:
+            self.ring()
+
+    def collect(self) -> Ended:
+        waiting = len(self.waiting)  # first: a slot that finishes after this finds nothing to do, and rings
+        return Ended([self.ended.popleft() for _ in range(len(self.ended))], waiting)
+
+    def ask_to_stop(self, claim: Claim, reason: StopReason) -> None:
+        if reason == "stop" or claim not in self.asked:
+            self.asked[claim] = reason
+
+    def cancel_all(self) -> None:
+        """A thread cannot be cancelled."""
+
+    def forget_all_but(self, busy: Container[int]) -> None:
+        for id in [id for id in self.edited.copy() if id not in busy]:
+            del self.edited[id]
+        for claim in [claim for claim in self.asked if claim.id not in busy]:
+            del self.asked[claim]
 
     def close(self) -> None:
         self.closed = True
-        for _ in range(self._threads):
-            self.waiting.put(None)
+        self.exit_watch.close()
+        with self._idle:
+            self._idle.notify_all()
 
-    def attempt(self, record: ScheduleRecord) -> Failure:
-        """Run the executor on this thread, with the driver watching its timeout."""
-        if not record._limited or record.timeout is None:
-            return self.caller.attempt(record)
-        self.deadlines[record] = monotonic() + record.timeout.total_seconds()
-        self._ring()
+    def attempt(self, claim: Claim) -> Outcome:
+        """Run the executor on this thread, in a context of the run's own. A shutdown's exception gets out."""
+        current_attempt.set(attempt := Attempt(claim, self.asked))
         try:
-            return self.caller.attempt(record)
-        finally:
-            self.deadlines.pop(record, None)
+            return self.call(attempt)
+        except BaseException as error:
+            # The child of a fork must end here too, or it would go on to run the rest of its parent's program.
+            if is_shutdown(error) or self._pid != os.getpid():
+                raise
+            return self.judge(attempt, error)
+
+    def call(self, attempt: Attempt) -> Outcome:
+        if attempt.deadline is not None:
+            self.on_deadline(attempt.claim)
+        result = self.caller.call(attempt.claim.record)
+        return COMPLETED if result is None else returned(result)
+
+    def judge(self, attempt: Attempt, error: BaseException) -> Outcome:
+        """Python closes its thread pools as the program ends, and whatever needs one then fails."""
+        return Interrupted() if self.exit_watch.probe() else raised(attempt, error)
 
     def _work(self) -> None:
-        working_for.set(self)
         while not self.closed:  # it is closed, too, in the child of a fork made by the executor
             try:
-                record = self.waiting.get_nowait()
-            except Empty:
-                self._ring()
-                record = self.waiting.get()
-            if record is None:
-                return
-            if record._number in self.changed:
-                self.unstarted.append(record)
+                claim = self.waiting.popleft()
+            except IndexError:
+                self.ring()
+                with self._idle:
+                    self._idle.wait_for(lambda: self.waiting or self.closed)
                 continue
-            try:
-                failure = self.attempt(record)
-            except KeyboardInterrupt as error:
-                failure = failed(record, error)
-            self.finished.append((record, failure))
+            outdated = self.edited.get(claim.id) == claim.token
+            self.ended.append((claim, Unstarted() if outdated else self.context.copy().run(self.attempt, claim)))

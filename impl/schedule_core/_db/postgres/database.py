@@ -15,7 +15,7 @@ from . import address, transactions
 from .channel import ApplicationChannel, OwnChannel
 from .listener import Listener
 from .pool import Connection, Pool
-from .session import WORDS, PostgresSession
+from .session import PostgresSession
 
 _IDENTITY = """concat_ws('/', extract(epoch FROM pg_postmaster_start_time()),
     (SELECT oid FROM pg_database WHERE datname = current_database()))"""
@@ -23,8 +23,6 @@ _ENCODINGS = ("UTF8", "SQL_ASCII")  # those that hold any text. The second store
 
 
 class Postgres(Database):
-    words = WORDS
-
     def __init__(self, url: str) -> None:
         self._address = address.parse(url)
         self.name = self._address.name
@@ -93,7 +91,7 @@ class Postgres(Database):
             raise self._mapped(error) from None
 
     @contextmanager
-    def join(self, connection: object) -> Iterator[Session]:
+    def join(self, connection: object, *, writes: bool = True) -> Iterator[Session]:
         if not isinstance(connection, psycopg.Connection):
             raise InputError(
                 "invalid_rule", f"connection must be a psycopg.Connection, not {type(connection).__name__}"
@@ -110,7 +108,7 @@ class Postgres(Database):
                     (self._identity,) = ours.channel.run(f"SELECT {_IDENTITY}").row()
             if identity != self._identity:
                 raise InputError("invalid_rule", f"connection is not to this registry's database, {self.name}")
-            with transactions.joined(connection, self._search) as session:
+            with transactions.joined(connection, self._search, writes=writes) as session:
                 yield session
         except psycopg.Error as error:
             # At a stricter level a second try would see the same snapshot, and lose again.

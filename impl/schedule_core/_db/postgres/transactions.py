@@ -68,11 +68,11 @@ def own(connection: Connection, mode: Mode, search: str, *, patient: bool) -> It
 
 
 @contextmanager
-def joined(connection: Connection, search: str) -> Iterator[PostgresSession]:
+def joined(connection: Connection, search: str, *, writes: bool) -> Iterator[PostgresSession]:
     """A savepoint in the application's transaction. If it is rolled back, so are the settings."""
     with connection.transaction():
         begin = f"SELECT {_SAVE}; {search}{_set(client_encoding='UTF8')}"
-        yield (session := _writer(ApplicationChannel(connection), begin, horizon.MARK_ONCE))
+        yield (session := _writer(ApplicationChannel(connection), begin, horizon.MARK_ONCE if writes else "NULL"))
         session.finish(f"SELECT {_RESTORE}")
 
 

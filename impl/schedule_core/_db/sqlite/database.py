@@ -17,7 +17,7 @@ from .errors import busy, is_busy, mapped, mapping_errors, unusable
 from .files import identity, require_file
 from .locks import close_spare_descriptors
 from .presence import Presence
-from .session import WORDS, SQLiteSession
+from .session import SQLiteSession
 from .turns import Turns
 from .wal import WAL_LIMIT, Checkpointer
 
@@ -32,8 +32,6 @@ _GAP = 0.00002  # seconds for which an application that writes flat out, and tak
 
 
 class SQLite(Database):
-    words = WORDS
-
     def __init__(self, path: str, *, create: bool) -> None:
         with mapping_errors(path):
             self.name = os.path.realpath(os.path.expanduser(path))
@@ -160,7 +158,7 @@ class SQLite(Database):
         self._checkpointer.notice_other_writers()
 
     @contextmanager
-    def join(self, connection: Any) -> Iterator[Session]:
+    def join(self, connection: Any, *, writes: bool = True) -> Iterator[Session]:
         if not isinstance(connection, sqlite3.Connection):
             raise InputError(
                 "invalid_rule", f"connection must be a sqlite3.Connection, not {type(connection).__name__}"
@@ -171,6 +169,9 @@ class SQLite(Database):
                 self._refuse_if_displaced(ours.displaced_file())
             if not application.is_connected_to(connection, self.name):
                 raise InputError("invalid_rule", f"connection is not to this registry's database, {self.name}")
+            if not writes:
+                yield SQLiteSession(connection)
+                return
             if not connection.in_transaction:
                 self._checkpointer.empty_if_long()
             with application.savepoint(connection):

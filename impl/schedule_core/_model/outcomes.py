@@ -1,0 +1,161 @@
+"""How a run can end: what an executor may say, and the closed set of outcomes that the store takes."""
+
+import json
+import traceback
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .checks import json_text
+from .errors import InputError, shown
+from .times import Duration, duration
+
+MAX_TEXT = 16 << 10  # bytes that are kept of an error, a traceback or a run's output
+
+StopReason = Literal["stop", "timeout", "delete", "lease_lost", "shutdown"]
+
+
+# What executors say
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """Return this to keep a `result` (JSON data) or some `output` (text) with the run."""
+
+    result: Any = None
+    output: str | None = None
+
+
+class Retry(Exception):
+    """Raise this for a failed attempt. `after` replaces the backoff, as for a Retry-After header."""
+
+    def __init__(self, reason: object = None, after: Duration | None = None) -> None:
+        super().__init__(reason, after)
+        self.reason, self.after = reason, after
+        if after is not None:
+            duration(after, "after", least=None)
+
+    def __str__(self) -> str:
+        return "" if self.reason is None else str(self.reason)
+
+
+class Snooze(Exception):
+    """Raise this to run the same occurrence again later. It is no failure, and uses no attempt."""
+
+    def __init__(self, after: Duration) -> None:
+        super().__init__(after)
+        self.after = after
+        duration(after, "after", least=None)
+
+
+class GiveUp(Exception):
+    """Raise this when another attempt would not help. It counts as if the last attempt had failed."""
+
+    def __init__(self, reason: object) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class Stopping(BaseException):
+    """What `raise_if_stopping` raises. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+    def __init__(self, reason: StopReason) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+# What the store is told. Durations are milliseconds, and any database can hold the text.
+
+
+@dataclass(frozen=True, slots=True)
+class Completed:
+    result: str | None = None  # as JSON
+    output: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    error: str | None = None
+    traceback: str | None = None
+    raised: bool = False  # an exception backs off further than a plain "retry"
+    after: int | None = None  # replaces the backoff
+    final: bool = False  # give up, whatever attempts are left
+
+
+@dataclass(frozen=True, slots=True)
+class Snoozed:
+    after: int
+
+
+@dataclass(frozen=True, slots=True)
+class Interrupted:
+    """A shutdown ended the run, through no fault of the work."""
+
+
+@dataclass(frozen=True, slots=True)
+class Abandoned:
+    """A shutdown could not wait for the run, whose thread may still be going."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unstarted:
+    """The claim is handed back, and the executor never saw it."""
+
+
+Outcome = Completed | Failed | Snoozed | Interrupted | Abandoned | Unstarted
+
+COMPLETED = Completed()
+
+
+def completed(done: Done) -> Completed:
+    """The work has been done, so nothing that is wrong with its result may undo it."""
+    try:
+        result = None if done.result is None else json_text(done.result, "result")
+    except InputError as error:
+        result = json.dumps(f"(not stored: {error})")
+    output: object = done.output
+    if isinstance(output, bytes):
+        output = output.decode(errors="replace")
+    return Completed(result, None if output is None else storable(str(output), keep_start=False))
+
+
+def not_completed(error: BaseException | str | None) -> Failed | Snoozed:
+    """What an executor means by raising this, or a host by passing it to `retry`."""
+    match error:
+        case None:
+            return Failed()
+        case str():
+            return Failed(storable(error))
+        case Snooze():
+            return Snoozed(_wait(error.after))
+        case Retry():
+            after = None if error.after is None else _wait(error.after)
+            return Failed(_reason(error.reason), _traceback(error), raised=True, after=after)
+        case GiveUp():
+            return Failed(_reason(error.reason), _traceback(error), raised=True, final=True)
+        case BaseException():
+            return Failed(_reason(error), _traceback(error), raised=True)
+    raise InputError("invalid_rule", f"error must be an exception or text, not {shown(error)}")
+
+
+def storable(text: str, *, keep_start: bool = True) -> str:
+    """Text that any database can store. Of a long one the end is kept, and the start too if asked."""
+    data = text.replace("\0", "\\x00").encode(errors="backslashreplace")
+    if len(data) > MAX_TEXT:
+        start = data[: MAX_TEXT // 2] + b" ... " if keep_start else b""
+        data = start + data[len(start) - MAX_TEXT :]
+    return data.decode(errors="ignore")  # a cut may have split a character
+
+
+def _wait(after: Duration) -> int:
+    """A time that has passed already, as a Retry-After date may have, means at once."""
+    return max(0, duration(after, "after", least=None))
+
+
+def _reason(reason: object) -> str | None:
+    if isinstance(reason, BaseException):
+        reason = "".join(traceback.format_exception_only(reason)).strip()
+    return None if reason is None else storable(str(reason))
+
+
+def _traceback(error: BaseException) -> str | None:
+    return storable("".join(traceback.format_exception(error))) if error.__traceback__ else None

@@ -1,0 +1,74 @@
+"""The two things that a worker asks of the store, and their answers. Times are milliseconds by the wall clock."""
+
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .outcomes import Outcome, StopReason
+from .records import ScheduleRecord
+
+WAKE_HORIZON = 60_000  # workers are woken only for work that is due within this, and find the rest by polling
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    """One lease on one schedule. The executor sees only the `record`."""
+
+    id: int
+    place: int  # where the store keeps the row
+    token: int
+    record: ScheduleRecord
+    timeout: int | None = None
+
+
+Report = tuple[Claim, Outcome]
+
+
+class Poll(NamedTuple):
+    """Look around. It takes no lock unless it finds something to mend."""
+
+    queues: Sequence[str]
+    claims: Collection[Claim] = ()  # those to check on
+    maintain: bool = True  # free the leases of the dead, and mend what a clock or a zone's new rules have upset
+
+
+class Survey(NamedTuple):
+    now: int
+    next_due: int | None  # when the queues next have work for this worker; it may be past
+    first_expiry: int | None  # of the leases in those queues
+    own_expiry: int | None  # of the claims that were checked
+    unwanted: Mapping[Claim, StopReason]  # those of them whose runs should end
+
+
+class Takeover(NamedTuple):
+    """Leave to end leases that have run out."""
+
+    expired_by: int | None = None  # only those that had run out by this time; None for now
+    not_after: int | None = None  # and none if the clock has passed this, since their holders may be waiting too
+    spare: Collection[int] = ()  # nor these schedules'
+
+
+class Exchange(NamedTuple):
+    """One transaction, in this order: renew, report, take over, claim."""
+
+    renew: Collection[Claim] | None = None  # with any collection, the worker also says that it is alive
+    overran: Collection[Claim] = ()
+    reports: Collection[Report] = ()
+    takeover: Takeover | None = None
+    queues: Sequence[str] = ()
+    free: int = 0  # how many claims can start at once
+    ahead: int = 0  # how many more may wait for a slot
+    busy: Container[int] = ()  # the schedules that this worker is running, and so must not claim
+    leave: bool = False  # this is its last word
+
+
+class Receipt(NamedTuple):
+    """On PostgreSQL another transaction may hold a row. An exchange never waits for it, but passes it over."""
+
+    claims: Sequence[Claim] = ()
+    next_due: int | None = None  # only if work was asked for
+    accepted: int = 0  # how many reports
+    locked_reports: Sequence[Report] = ()
+    locked_renewals: bool = False
+    locked_work: bool = False  # it is due, and `next_due` leaves it out
+    locked_leases: Collection[int] = ()  # they have run out, but their holders cannot have renewed them

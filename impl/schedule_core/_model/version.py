@@ -1,0 +1,3 @@
+"""This release. The build reads it from here."""
+
+VERSION = "0.2.0.dev0"

@@ -1,0 +1,396 @@
+"""Every transition of a stored schedule. The spec states the same rules, and the differential tests compare them.
+
+Nothing here touches a database. A rule changes a row in place, and returns the log entry that says so, or None if
+there is nothing to log. Its caller has locked the row, and saves both.
+"""
+
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any, NamedTuple, assert_never
+
+from .._model.outcomes import Abandoned, Completed, Failed, Interrupted, Outcome, Snoozed, Unstarted
+from .._model.timing import load_timing
+from .._model.zones import data_release
+from . import delays
+from .row import BACKLOG, UNREADABLE, Occurrence, Row
+
+CORRECTION = 3 * 3_600_000  # a longer rewind is a correction, as it is for cron
+SUSPICION = 5  # lost leases in a row, after which a schedule may be what kills its workers
+FAILING = 5  # failed attempts in a row, after which somebody should look
+
+
+class Run(NamedTuple):
+    """The run that an entry concerns."""
+
+    worker: str | None = None
+    attempt: int | None = None
+    claimed_at: int | None = None
+
+
+class Entry(NamedTuple):
+    kind: str
+    details: dict[str, Any] | None = None  # those that are None are left out
+    run: Run = Run()
+    outcome: str | None = None  # if the run has ended
+
+
+class NothingLeft(Exception):
+    """An update would leave the schedule with no occurrence."""
+
+
+# What users do
+
+
+class Terms(NamedTuple):
+    """What an update gives a row."""
+
+    rule: str
+    limits: str | None
+    queue: str
+    spread_by: int
+
+
+def update(row: Row, terms: Terms, first: int | None, now: int) -> Entry:
+    """Take new terms and, with `first`, new times. A recurring schedule keeps what it owes under the old ones."""
+    details: dict[str, Any] = {"replaces": None if first is None else row.scheduled_at, "first": first}
+    moves = first is not None or (row.recurs and (row.spread_by != terms.spread_by or _until_differs(row, terms)))
+    if moves and not row.recurs:
+        _drop_its_time(row)
+    elif moves and not row.paused_by_user:
+        with suppress(*UNREADABLE):  # this may be the update that mends it
+            details |= _accrue(row, now, now)
+    if row.claimed_by is not None:
+        leased_in = row.moved_from or row.queue
+        row.moved_from = None if leased_in == terms.queue else leased_in
+    row.rule, row.limits, row.queue, row.spread_by = terms
+    if first is not None:
+        _set_times(row, first, now, recurs=row.timing.recurs)
+    elif moves and row.next_at is not None and row.timing.until is not None and row.next_at > row.timing.until:
+        row.set_next(None)
+    if not row.owing and row.next_at is None:
+        raise NothingLeft
+    if moves:
+        row.aim()
+    return Entry("update", details)
+
+
+def delete(row: Row, now: int) -> Entry:
+    entry = Entry("delete", None, _run(row), "stopped" if row.claimed_by and not row.abandoned else None)
+    row.end_lease()
+    row.retry_at = row.gave_up_at = None
+    row.end("cancelled")
+    return entry
+
+
+def pause(row: Row, now: int) -> Entry | None:
+    if row.paused_by_user:
+        return None
+    details = None
+    with suppress(*UNREADABLE):
+        if row.recurs and not row.only_latest:  # only what falls inside the pause is skipped
+            details = _accrue(row, now, now)
+            row.aim()
+    row.status, row.pause_kept = "paused", int(row.undeclared_at is not None)
+    return Entry("pause", details)
+
+
+def resume(row: Row, now: int) -> Entry | None:
+    if not row.paused_by_user:
+        return None
+    row.status, row.pause_kept, row.set_aside_at = "scheduled" if row.undeclared_at is None else "paused", 0, None
+    through = max([now - row.spread_by] + [occurrence.at for occurrence in row.owing if occurrence.at <= now])
+    first = row.next_at
+    if first is None or first > through:
+        return Entry("resume")
+    following, last = row.timing.following(first, through), row.timing.latest(first, through)
+    if row.claimed_by is not None and following is None and not row.owing:
+        return Entry("resume")  # it cannot end under a run in flight
+    replaced = row.claimed_by is None and row.only_latest and row.owes(row.occurrence_at)
+    skipped_from = min(first, row.occurrence_at) if replaced and row.occurrence_at is not None else first
+    row.set_next(following)
+    row.previous_at = last
+    row.settle("dispatched") if replaced else row.aim("dispatched")
+    return Entry("resume", {"skipped_from": skipped_from, "skipped_to": last})
+
+
+def run_now(row: Row, now: int) -> Entry:
+    row.end_delay()
+    running, last, details = row.claimed_by is not None, row.occurrence_at, None
+    if not row.recurs and not running and row.scheduled_at <= now:
+        row.tried_at = row.owing[0].at  # it is due already, and now cannot be missed
+        return Entry("run_now")
+    extra = last + 1 if last is not None and (last == now or (running and last > now)) else now  # a name of its own
+    if row.recurs:
+        details = None if row.paused_by_user else _accrue(row, extra, now, adding=extra)
+        row.owe([Occurrence(extra, extra)])
+    else:
+        _drop_its_time(row)
+        _set_times(row, extra, now, recurs=False)
+    row.aim()
+    return Entry("run_now", details)
+
+
+def stop(row: Row, now: int) -> Entry | None:
+    if row.claimed_by is None or row.stopping:
+        return None
+    row.stopping = 1
+    return Entry("stop", None, Run(row.claimed_by))
+
+
+def note_rerun(row: Row, occurrence: int, new_id: int) -> Entry:
+    if occurrence == row.occurrence_at or not row.recurs:
+        row.gave_up_at = None  # somebody has seen to it
+    return Entry("rerun", {"occurrence_at": occurrence, "rerun_as": f"sch-{new_id}"})
+
+
+def declare(row: Row, now: int) -> Entry | None:
+    if row.undeclared_at is None:
+        return None
+    row.status, row.undeclared_at, row.pause_kept = "paused" if row.pause_kept else "scheduled", None, 0
+    return Entry("declared")
+
+
+def undeclare(row: Row, now: int) -> Entry | None:
+    if row.undeclared_at is not None:
+        return None
+    row.status, row.undeclared_at, row.pause_kept = "paused", now, int(row.status == "paused")
+    return Entry("undeclared")
+
+
+# What workers do
+
+
+def is_suspect(row: Row) -> bool:
+    return row.losses >= SUSPICION
+
+
+def may_wait_for_a_slot(row: Row) -> bool:
+    """A crash cannot tell a claim that was waiting from one that had started, so it must make no difference."""
+    return row.losses == 0 and row.options.max_lateness is None
+
+
+def claim(row: Row, worker: str, lease: int, now: int) -> Entry:
+    """Lease the occurrence whose turn it is, of a row that is ready. If some are too late, drop those instead."""
+    oldest, allowed = row.oldest_pending, row.options.max_lateness
+    accrued = row.accrue(now - row.spread_by, now)
+    due = [occurrence for occurrence in row.owing if occurrence.due <= now]
+    if len(due) > 1 and row.only_latest:
+        due = [each for each in due if row.pinned and each.at == row.occurrence_at] or due[-1:]
+    excess = row.owing[0] if len(row.owing) > BACKLOG else None
+
+    def is_dropped(each: Occurrence) -> bool:
+        return each == excess or (allowed is not None and now - each.due > allowed and each.at != row.tried_at)
+
+    missed = list(takewhile(is_dropped, due))
+    row.take_up(missed[-1] if missed else due[0], now)
+    details = {
+        "skipped_from": None if oldest == row.occurrence_at or row.owes(oldest) or oldest == row.next_at else oldest,
+        "owed": _for_verify(row, accrued) if accrued != [row.occurrence_at] else None,
+    }
+    if missed:
+        why = "it could not start within max_lateness" if missed[-1] != excess else f"over {BACKLOG} runs were owed"
+        row.last_error, row.gave_up_at = f"missed: {why}", now
+        row.settle("failed")
+        return Entry("missed", details, outcome="missed")
+    row.claimed_by, row.claimed_at, row.timed_at, row.lease_until, row.retry_at = worker, now, now, now + lease, None
+    row.token += 1
+    row.attempt += 1
+    return Entry("claim", details, Run(worker, row.attempt))
+
+
+def renew(row: Row, lease: int, now: int) -> None:
+    row.timed_at, row.lease_until = now, now + lease
+
+
+def overrun(row: Row) -> Entry:
+    return Entry("timeout", None, Run(row.claimed_by))
+
+
+def finish(row: Row, outcome: Outcome, now: int) -> Entry:
+    """Take the holder's word on how its run has ended."""
+    run = _run(row)
+    match outcome:
+        case Completed(result, output):
+            row.end_lease()
+            row.losses = row.streak = row.interruptions = 0
+            row.last_error = row.gave_up_at = None
+            row.dispatch_count, row.dispatched_at = row.dispatch_count + 1, now
+            row.settle("dispatched")
+            return Entry("dispatch", {"result": result, "output": output}, run, "done")
+        case Failed():
+            row.losses = row.interruptions = 0
+            details = {"error": outcome.error, "traceback": outcome.traceback, "after": outcome.after}
+            details |= {"raised": outcome.raised or None, "gave_up": outcome.final or None}
+            return _stopped(row, details) or _fail(row, outcome, Entry("retry", details, run, "retry"), now)
+        case Snoozed(after):
+            row.losses = row.interruptions = 0
+            return _stopped(row, {"after": after}) or _snooze(row, after, now)
+        case Interrupted():
+            return _stopped(row, {"reason": "interrupted"}) or _interrupt(row)
+        case Abandoned():
+            entry = Entry("interrupted", None, run, None if row.abandoned else "interrupted")
+            row.abandoned, row.interruptions = 1, row.interruptions + 1
+            return entry
+        case Unstarted():
+            return _stopped(row, {"reason": "unstarted"}) or _hand_back(row)
+    assert_never(outcome)
+
+
+def lose(row: Row, reason: str, now: int) -> Entry:
+    """End a lease whose holder is "dead", or which has "expired"."""
+    if row.abandoned:
+        return _stopped(row, {"reason": "interrupted"}) or _interrupt(row)
+    entry = Entry("release", {"reason": reason}, _run(row), "lost")
+    to_blame, wait = is_suspect(row), delays.after_loss(row)
+    row.losses += 1
+    if stopped := _stopped(row, {"reason": reason}):
+        return stopped
+    if to_blame:  # its worker held no other suspect
+        return _fail(row, Failed("its worker died or froze while running it, time after time", raised=True), entry, now)
+    return _try_again(row, wait, entry, now)
+
+
+def set_aside(row: Row, error: Exception, now: int) -> Entry:
+    """Pause a schedule whose stored form cannot be used, so that it is kept and holds up no other."""
+    row.status, row.pause_kept = "paused", int(row.undeclared_at is not None)
+    row.last_error, row.set_aside_at = f"paused until it is updated and resumed: {error}", now
+    return Entry("pause", {"error": row.last_error})
+
+
+def notice_rewind(row: Row, now: int) -> Entry | None:
+    """Undo what a clock that was ahead has done to this schedule."""
+    entry = None
+    if row.timed_at is not None and row.timed_at > now:  # such a timer lasts its own length from now
+        ahead, row.timed_at = row.timed_at - now, now
+        if row.lease_until is not None:
+            row.lease_until -= ahead
+        if row.retry_at is not None:
+            row.retry_at -= ahead
+            entry = Entry("rewind", {"reason": "retry_delay", "retry_at": row.retry_at})
+    if row.high_water is None or row.high_water - now <= CORRECTION or row.finished:
+        return entry
+    stretches = row.past_stretches()
+    for start, first, end in stretches:
+        if start <= now < end:
+            entry = Entry("rewind", {"reason": "false_future", "replaces": row.scheduled_at})
+            row.owing = [occurrence for occurrence in row.owing if occurrence.at < first]
+            row.next_at, row.previous_at, row.high_water = first, start, now
+            with suppress(*UNREADABLE):
+                if row.timing.cron is not None:  # nothing says by which zone data `first` was found
+                    row.zone_data, row.utc_offset = 0, None
+                row.set_stretches([old for old in stretches if old.end <= now])
+                row.aim()
+            break
+    return entry
+
+
+def rezone(row: Row, now: int) -> Entry | None:
+    """Move a cron line's next occurrence to where our zone data puts it, unless newer data placed it."""
+    if row.next_at is None or row.zone_data is None or row.zone_data > data_release():
+        return None
+    stored, right = row.next_at, row.next_by_our_zone_data()
+    if right == stored or (row.occurrence_at is not None and right <= row.occurrence_at):
+        row.set_next(stored)
+        return None
+    entry = Entry("rezone", {"replaces": row.scheduled_at})
+    row.set_next(right)
+    row.aim()
+    return entry
+
+
+# The parts that rules share
+
+
+def _until_differs(row: Row, terms: Terms) -> bool:
+    return row.rule != terms.rule and row.timing.until != load_timing(terms.rule).until
+
+
+def _accrue(row: Row, through: int, now: int, adding: int | None = None) -> dict[str, Any]:
+    oldest = row.oldest_pending
+    accrued = row.accrue(through, now)
+    skipped = accrued and oldest != adding and not row.owes(oldest)
+    return {"skipped_from": oldest if skipped else None, "owed": _for_verify(row, accrued)}
+
+
+def _for_verify(row: Row, accrued: list[int]) -> list[int] | None:
+    """The spec has no cron engine, and zone data changes, so the log says which times the line gave."""
+    return accrued[::-1] if accrued and row.timing.cron is not None else None
+
+
+def _drop_its_time(row: Row) -> None:
+    """A one-shot's own time is the last that it owes. Any others are left from when it recurred."""
+    row.owing = row.owing[:-1]
+    if not row.owes(row.occurrence_at):
+        row.start_afresh()
+        row.tried_at = None
+
+
+def _set_times(row: Row, first: int, now: int, *, recurs: bool) -> None:
+    row.stretches = None
+    row.set_next(first if recurs else None)
+    row.previous_at = row.high_water = now if recurs else None
+    if not recurs:
+        while row.owes(first) or (row.claimed_by is not None and first == row.occurrence_at):
+            first += 1  # or one run would settle both
+        row.owing = sorted([*row.owing, Occurrence(first, first)])
+
+
+def _run(row: Row) -> Run:
+    return Run() if row.claimed_by is None else Run(row.claimed_by, max(row.attempt, 1), row.claimed_at)
+
+
+def _stopped(row: Row, details: dict[str, Any]) -> Entry | None:
+    """Whatever ends a run that a user has stopped, short of completing it, gives up its occurrence."""
+    if not row.stopping:
+        return None
+    entry = Entry("stopped", details, _run(row), None if row.abandoned else "stopped")
+    row.end_lease()
+    row.last_error = "stopped: a user asked the run to end"
+    row.settle("failed")
+    return entry
+
+
+def _fail(row: Row, failure: Failed, entry: Entry, now: int) -> Entry:
+    row.last_error = failure.error
+    row.streak += 1
+    allowed = row.options.max_attempts
+    if failure.final or (allowed is not None and row.failures + 1 >= allowed and row.owes(row.occurrence_at)):
+        row.end_lease()
+        row.gave_up_at = now
+        row.settle("failed")
+        return entry._replace(kind="failed", outcome="failed")
+    wait = delays.after_failure(row, raised=failure.raised) if failure.after is None else failure.after
+    row.failures += 1
+    if entry.kind == "retry":
+        row.pinned = int(failure.after is not None)
+    return _try_again(row, wait, entry, now)
+
+
+def _snooze(row: Row, after: int, now: int) -> Entry:
+    entry = Entry("snooze", {"after": after}, _run(row), "snoozed")
+    row.attempt, row.pinned = max(0, row.attempt - 1), 1
+    return _try_again(row, after, entry, now)
+
+
+def _interrupt(row: Row) -> Entry:
+    """A run that was abandoned has been logged and counted already."""
+    entry = Entry("release", {"reason": "interrupted"}, _run(row), None if row.abandoned else "interrupted")
+    row.attempt, row.interruptions = max(0, row.attempt - 1), row.interruptions + (not row.abandoned)
+    return _try_again(row, None, entry, 0)
+
+
+def _hand_back(row: Row) -> Entry:
+    entry = Entry("release", {"reason": "unstarted"}, Run(row.claimed_by))
+    row.end_lease()
+    row.attempt = max(0, row.attempt - 1)
+    row.aim()
+    return entry
+
+
+def _try_again(row: Row, wait: int | None, entry: Entry, now: int) -> Entry:
+    row.end_lease()
+    row.tried_at = row.occurrence_at
+    if wait is not None:
+        row.timed_at, row.retry_at = now, now + wait
+    row.aim()
+    return entry._replace(details={**(entry.details or {}), "retry_at": row.retry_at})

@@ -1,0 +1,116 @@
+"""What the core hears, and what it commands. The store's own requests and answers are in `_model.requests`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._model.outcomes import StopReason
+from .._model.requests import Claim, Exchange, Poll, Receipt, Report, Survey
+
+
+class Now(NamedTuple):
+    """Two clocks, read together. Timers go by the first, and due times by the second."""
+
+    tick: float  # seconds, monotonic
+    wall: float  # milliseconds; it may jump either way
+
+
+class Settings(NamedTuple):
+    slots: int
+    lease: int  # milliseconds
+    poll: float  # seconds
+    can_cancel: bool = False  # runs may be coroutines
+
+
+# Events
+
+
+class Start(NamedTuple):
+    """Begin to claim."""
+
+
+class Serve(NamedTuple):
+    queues: Sequence[str]
+
+
+class Wake(NamedTuple):
+    """Something becomes claimable at this time."""
+
+    due: int
+
+
+class Began(NamedTuple):
+    """A run that has a timeout is under way."""
+
+    claim: Claim
+
+
+class Ended(NamedTuple):
+    reports: Sequence[Report]
+    waiting: int = 0  # claims that no slot has taken yet
+
+
+class SweepBegan(NamedTuple):
+    """A caller runs this claim on its own thread, and needs only its lease kept."""
+
+    claim: Claim
+
+
+class SweepEnded(NamedTuple):
+    claim: Claim
+    unstored: Report | None = None  # the caller has stored the outcome, unless it is here
+
+
+class StoreFailed(NamedTuple):
+    """The last request changed nothing."""
+
+    error: BaseException
+
+
+class Shutdown(NamedTuple):
+    timeout: float
+
+
+Event = Start | Serve | Wake | Began | Ended | SweepBegan | SweepEnded | Survey | Receipt | StoreFailed | Shutdown
+
+
+# Commands
+
+
+class Launch(NamedTuple):
+    """Run these, in order, as slots come free."""
+
+    claims: Sequence[Claim]
+
+
+class Withdraw(NamedTuple):
+    """End as `Unstarted` the claims that are waiting for a slot, but for `keep` of them."""
+
+    keep: int
+
+
+class AskToStop(NamedTuple):
+    claim: Claim
+    reason: StopReason
+
+
+class CancelAll(NamedTuple):
+    """Cancel every run that is a coroutine."""
+
+
+class Log(NamedTuple):
+    level: int
+    message: str
+    error: BaseException | None = None
+
+
+class Sleep(NamedTuple):
+    """Decide again after this long, or as soon as there is an event. None means that there is no timer."""
+
+    seconds: float | None
+
+
+class Exit(NamedTuple):
+    """The shutdown is over."""
+
+
+Command = Launch | Withdraw | AskToStop | CancelAll | Log | Poll | Exchange | Sleep | Exit
