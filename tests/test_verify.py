@@ -8,7 +8,7 @@ import pytest
 from schedule_core import ScheduleError, verify
 from tests.rigs.stores import sql
 
-ONCE, EVERY, CRON, DELETED = (f"schedule_id = {number}" for number in (1, 2, 3, 4))
+ONCE, EVERY, CRON, DELETED = (f"schedule = {number}" for number in (1, 2, 3, 4))
 EDITS = {
     "a claim before its time": (1, f"UPDATE schedule_events SET at = scheduled_at - 1 WHERE kind = 'claim' AND {ONCE}"),
     "a retry inside its delay": (
@@ -20,8 +20,8 @@ EDITS = {
     "two holders": (1, f"DELETE FROM schedule_events WHERE kind = 'retry' AND {ONCE}"),
     "a second completion": (
         1,
-        "INSERT INTO schedule_events (schedule_id, kind, at, worker, token, occurrence_at, scheduled_at) "
-        "SELECT schedule_id, kind, at, worker, token, occurrence_at, scheduled_at "
+        "INSERT INTO schedule_events (schedule, kind, at, worker, token, occurrence_at, scheduled_at) "
+        "SELECT schedule, kind, at, worker, token, occurrence_at, scheduled_at "
         f"FROM schedule_events WHERE kind = 'dispatch' AND {ONCE}",
     ),
     "a lost completion": (1, f"DELETE FROM schedule_events WHERE kind = 'dispatch' AND {ONCE}"),

@@ -211,7 +211,7 @@ def as_columns(s: Schedule) -> dict[str, Any]:
         "lease_until": s.lease and s.lease.until,
         "stopping": bool(s.lease and s.lease.stopping),
         "abandoned": bool(s.lease and s.lease.abandoned),
-        "retry_at": s.delay and s.delay.until,
+        "delayed_until": s.delay and s.delay.until,
         "timed_at": timer and timer.since,
         "stretches": json.dumps(s.stretches) if s.stretches else None,
         "undeclared_at": True if undeclared else None,
@@ -230,7 +230,7 @@ def _restored(row: Details, terms: Terms) -> Schedule:
         status=status,
         undeclared=undeclared,
         lease=row["claimed_by"] and Lease(row["claimed_by"], row["timed_at"], row["lease_until"], "default", **flags),
-        delay=None if row["retry_at"] is None else Delay(row["timed_at"], row["retry_at"]),
+        delay=None if row["delayed_until"] is None else Delay(row["timed_at"], row["delayed_until"]),
         stretches=tuple(Stretch(*stretch) for stretch in json.loads(row["stretches"] or "[]")),
         **{name: row[name] for name in _SAME_NAME},
     )

@@ -40,7 +40,7 @@ def verify(db: Location, *, progress: Callable[[int], None] | None = None) -> li
 
 def _violations(tx: Transaction, progress: Callable[[int], None] | None) -> Iterator[tuple[int, Violation]]:
     columns = ("$PLACE", "id", *SNAPSHOT)
-    entries = (((entry.place, entry.schedule_id), entry) for entry in log.histories(tx))
+    entries = (((entry.place, entry.schedule), entry) for entry in log.histories(tx))
     stored = (dict(zip(columns, values, strict=True)) for values in read.table(tx, "schedules", columns))
     rows = (((row["$PLACE"], row["id"]), row) for row in stored)
     both: Iterator[tuple[tuple[int, int], Any]] = merge(entries, rows, key=itemgetter(0))

@@ -58,7 +58,7 @@ def test_nothing_is_lost_or_early(own_server, registries, tmp_path, reached, cou
     assert min(float(run[3]) for run in runs) < crashed < max(float(run[3]) for run in runs)
     assert sql(url, "SELECT count(*) FROM schedules WHERE dispatch_count = 1") == [(count,)]
     early_takeovers = f"""SELECT count(*) FROM schedule_events lost
-        JOIN schedule_events claim USING (schedule_id, token)
+        JOIN schedule_events claim USING (schedule, token)
         WHERE lost.details LIKE '%expired%' AND claim.kind = 'claim' AND lost.at < claim.at + {span * 1000}"""
     assert sql(url, early_takeovers) == [(0,)]
     assert verify(url) == [] and PASSWORD not in log.read_text()

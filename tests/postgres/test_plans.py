@@ -21,10 +21,10 @@ def add(db, status, due, count=GROUP):
     sql(
         db,
         f"""WITH new AS (
-            INSERT INTO schedules (status, scheduled_at, created_at, created_by, key, queue, rule, prompt)
+            INSERT INTO schedules (status, scheduled_at, added_at, created_by, key, queue, rule, prompt)
             SELECT '{status}', {due} + n, 0, 'ann', gen_random_uuid(), 'default', '{{"after":1}}', 'x'
             FROM generate_series(1, {count}) AS n RETURNING id)
-        INSERT INTO schedule_events (schedule_id, kind, at, token, scheduled_at)
+        INSERT INTO schedule_events (schedule, kind, at, token, scheduled_at)
         SELECT id, 'create', 0, 0, 0 FROM new""",
     )
 

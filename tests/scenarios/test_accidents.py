@@ -66,7 +66,7 @@ def test_a_restored_backup_is_put_back_in_wal_mode(path, registries):
     assert sql(f"{path}.backup", "PRAGMA journal_mode") == [("wal",)]
 
 
-@pytest.mark.parametrize("edit", ["scheduled_at = '2030-01-01 09:00'", "retry_at = ''", "token = 1.5"])
+@pytest.mark.parametrize("edit", ["scheduled_at = '2030-01-01 09:00'", "delayed_until = ''", "token = 1.5"])
 def test_a_number_cannot_be_edited_into_text(path, registries, edit):
     registries(path).create("work", after=60)
     with pytest.raises(sqlite3.IntegrityError):

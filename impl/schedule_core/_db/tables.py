@@ -1,4 +1,8 @@
-"""The columns of each table. Each dialect has its own spelling of the words in braces."""
+"""The columns of each table. Each dialect has its own spelling of the words in braces.
+
+0.1 checks the format only on opening. Each of its calls names `retry_at`, `created_at` or `schedule_id`, and must fail
+once a store is migrated. So `schedules` and `schedule_events` never have a column with one of those names again.
+"""
 
 _COUNT = "{integer} NOT NULL DEFAULT 0"
 _FLAG = _COUNT  # 0 or 1
@@ -19,8 +23,8 @@ SCHEDULES = {
     "moved_from": "TEXT",  # the queue that its lease counts against, if that is no longer its own
     "stopping": _FLAG,  # a user has asked the run to end
     "abandoned": _FLAG,  # its worker has shut down, and could not stop the run
-    "retry_at": "{integer}",
-    "timed_at": "{integer}",  # when lease_until or retry_at was set
+    "delayed_until": "{integer}",
+    "timed_at": "{integer}",  # when lease_until or delayed_until was set
     "pinned": _FLAG,  # the run asked for its own delay, so a newer occurrence does not replace this one
     "token": _COUNT,
     "attempt": _COUNT,
@@ -41,7 +45,7 @@ SCHEDULES = {
     "gave_up_at": "{integer}",  # when its latest occurrence was given up or missed
     "set_aside_at": "{integer}",  # when it was found damaged
     "size": _COUNT,  # characters of prompt, job and payload, which a claim must know without reading them
-    "created_at": "{integer} NOT NULL",
+    "added_at": "{integer} NOT NULL",
     "created_by": "TEXT",
     "key": "TEXT",
     "queue": "TEXT NOT NULL",
@@ -54,7 +58,7 @@ SCHEDULES = {
 }
 EVENTS = {
     "seq": "{number}",
-    "schedule_id": "{integer} NOT NULL",
+    "schedule": "{integer} NOT NULL",  # its id
     "place": "{integer} NOT NULL",  # the schedule's
     "kind": "TEXT NOT NULL",
     "at": "{integer} NOT NULL",

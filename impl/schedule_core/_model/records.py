@@ -76,7 +76,7 @@ class Stats:
 # A record is read from the database as one JSON array of these columns.
 COLUMNS = (
     *("id", "token", "status", "scheduled_at", "occurrence_at", "attempt", "claimed_by", "lease_until"),
-    *("created_at", "dispatched_at", "dispatch_count", "last_error", "undeclared_at"),
+    *("added_at", "dispatched_at", "dispatch_count", "last_error", "undeclared_at"),
     *("prompt", "job", "payload", "created_by", "key", "queue", "limits", "rule"),
 )
 _INDEX = {column: index for index, column in enumerate(COLUMNS)}
@@ -107,11 +107,11 @@ def _rule(stored: str) -> Rule:
 class _Field(Generic[T]):
     """A column, or a key of a JSON column, converted when it is read. What is damaged reads as None."""
 
-    def __init__(self, convert: Callable[[Any], Any] = _same, inside: str | None = None) -> None:
-        self._convert, self._inside = convert, inside
+    def __init__(self, convert: Callable[[Any], Any] = _same, inside: str | None = None, column: str = "") -> None:
+        self._convert, self._inside, self._column = convert, inside, inside or column
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._name, self._index = name, _INDEX[self._inside or name]
+        self._name, self._index = name, _INDEX[self._column or name]
 
     @overload
     def __get__(self, record: None, owner: type) -> Self: ...
@@ -170,7 +170,7 @@ class ScheduleRecord:
     claimed_by = _Field[str | None]()
     lease_until = _Field[datetime | None](to_datetime)
     created_by = _Field[str | None]()
-    created_at = _Field[datetime](to_datetime)
+    created_at = _Field[datetime](to_datetime, column="added_at")
     dispatched_at = _Field[datetime | None](to_datetime)
     dispatch_count = _Field[int]()
 

@@ -16,11 +16,11 @@ CAN_CLAIM = "owed IS NULL AND next_at IS NULL AND losses = 0"
 
 _CLAIM = """
     UPDATE schedules $BY_PLACE
-    SET claimed_by = $worker, claimed_at = $now, timed_at = $now, lease_until = $now + $lease, retry_at = NULL,
+    SET claimed_by = $worker, claimed_at = $now, timed_at = $now, lease_until = $now + $lease, delayed_until = NULL,
         token = token + 1, attempt = attempt + 1, occurrence_at = scheduled_at
     WHERE $PLACE ${AMONG places}"""
 _LOG_CLAIMS = f"""
-    INSERT INTO schedule_events (schedule_id, place, kind, at, worker, token, occurrence_at, scheduled_at, attempt)
+    INSERT INTO schedule_events (schedule, place, kind, at, worker, token, occurrence_at, scheduled_at, attempt)
     SELECT id, $PLACE, 'claim', $now, claimed_by, token, occurrence_at, scheduled_at, attempt FROM {AT_PLACES}"""
 
 # A first try that nothing has troubled, at the only occurrence that the schedule owes.
@@ -31,7 +31,7 @@ CAN_COMPLETE = """
         ELSE owed = '[[' || occurrence_at || ',' || (occurrence_at + spread_by) || ']]' END"""
 
 _LOG_COMPLETIONS = f"""
-    INSERT INTO schedule_events (schedule_id, place, kind, at, worker, token, occurrence_at, scheduled_at, next_at,
+    INSERT INTO schedule_events (schedule, place, kind, at, worker, token, occurrence_at, scheduled_at, next_at,
         outcome, attempt, claimed_at)
     SELECT id, $PLACE, 'dispatch', $now, claimed_by, token, occurrence_at, coalesce(next_at + spread_by, scheduled_at),
         next_at, 'done', attempt, claimed_at

@@ -17,7 +17,7 @@ from .transaction import Transaction
 
 _NUMBERED = {"schedules": (tuple(SCHEDULES), "sch-"), "schedule_events": (tuple(EVENTS), "entry ")}
 _STAYS_BEHIND = ("schedule_workers", "schedule_meta")  # they are about the old database itself
-_OWNER, _PLACE = tuple(EVENTS).index("schedule_id"), tuple(EVENTS).index("place")
+_OWNER, _PLACE = tuple(EVENTS).index("schedule"), tuple(EVENTS).index("place")
 
 
 def copy(source: Location, target: Location, *, progress: Callable[[int], None] | None = None) -> int:

@@ -22,11 +22,11 @@ from .transaction import Reference, Transaction, named
 Rule = Callable[[Row, int], rules.Entry | None]
 
 _RECURRING = ("next_at", "previous_at", "high_water", "utc_offset", "zone_data")
-_NEW = (*Definition._fields, "size", "created_at", "scheduled_at", "spread_by", *_RECURRING)
+_NEW = (*Definition._fields, "size", "added_at", "scheduled_at", "spread_by", *_RECURRING)
 _ONCE = (0, *[None] * len(_RECURRING))
 _KEY, _LIMITS = Definition._fields.index("key"), Definition._fields.index("limits")
 _LOG_CREATES = f"""
-    INSERT INTO schedule_events (schedule_id, place, kind, at, token, scheduled_at, next_at, details)
+    INSERT INTO schedule_events (schedule, place, kind, at, token, scheduled_at, next_at, details)
     SELECT id, $PLACE, 'create', $now, 0, scheduled_at, next_at,
         '{{"rule":' || rule || coalesce(',"limits":' || limits, '') || $more || '}}'
     FROM {AT_PLACES} ORDER BY id"""
@@ -111,7 +111,7 @@ def rerun(tx: Transaction, reference: Reference, occurrence: int | None) -> int:
         raise ScheduleError("store_error", f"sch-{row.id} is damaged ({error}): create a new schedule") from None
     new = old._replace(key=None, limits=limits, rule=Timing(after=0).dumps())
     owed = None if occurrence == tx.now else compact([[occurrence, tx.now]])
-    columns = (*Definition._fields, "size", "created_at", "scheduled_at", "owed")
+    columns = (*Definition._fields, "size", "added_at", "scheduled_at", "owed")
     link = f',"rerun_of":"sch-{row.id}","occurrence_at":{occurrence}'
     (number,) = _insert(tx, columns, [(*new, new.size, tx.now, tx.now, owed)], link)
     tx.save(row, rules.note_rerun(row, occurrence, number))

@@ -20,7 +20,7 @@ class StoredEntry(NamedTuple):
     """The columns of `EVENTS`."""
 
     seq: int
-    schedule_id: int
+    schedule: int
     place: int
     kind: str
     at: int
@@ -86,7 +86,7 @@ def optional_time(ms: int | None) -> datetime | None:
 def _event(entry: StoredEntry) -> Event:
     return Event(
         seq=entry.seq,
-        schedule_id=f"sch-{entry.schedule_id}",
+        schedule_id=f"sch-{entry.schedule}",
         kind=entry.kind,
         at=to_datetime(entry.at),
         worker=entry.worker,

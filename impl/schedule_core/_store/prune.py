@@ -14,13 +14,13 @@ from .transaction import Transaction
 # What the rules read, and so what `verify` needs to go on from.
 SNAPSHOT = (
     *("status", "scheduled_at", "next_at", "owed", "spread_by", "occurrence_at", "claimed_by", "lease_until"),
-    *("stopping", "abandoned", "retry_at", "timed_at", "pinned", "token", "attempt", "failures", "losses", "tried_at"),
+    *("stopping", "abandoned", "delayed_until", "timed_at", "pinned", "token", "attempt", "failures", "losses"),
     *("dispatch_count", "dispatched_at", "previous_at", "high_water", "stretches", "undeclared_at", "pause_kept"),
-    *("rule", "limits"),
+    *("tried_at", "rule", "limits"),
 )
 # Follow it with a condition on `schedules`.
 LOG_SNAPSHOTS = f"""
-    INSERT INTO schedule_events (schedule_id, place, kind, at, token, occurrence_at, scheduled_at, next_at, details)
+    INSERT INTO schedule_events (schedule, place, kind, at, token, occurrence_at, scheduled_at, next_at, details)
     SELECT id, $PLACE, 'snapshot', $now, token, occurrence_at, scheduled_at, next_at,
         CAST($OBJECT({", ".join(f"'{name}', {value_of(name)}" for name in SNAPSHOT)}) AS TEXT)
     FROM """

@@ -18,7 +18,7 @@ _READY = f"{WAITING} AND queue = $queue AND {READY_AT} <= $now"
 # Whatever is overdue is ready in some queue, or is one of these.
 _OVERDUE_UNREADY = (
     f"{HELD} AND status <> 'paused' AND scheduled_at <= $now",
-    f"{DELAYED} AND status <> 'paused' AND scheduled_at <= $now AND retry_at > $now",
+    f"{DELAYED} AND status <> 'paused' AND scheduled_at <= $now AND delayed_until > $now",
 )
 
 

@@ -53,7 +53,7 @@ class Row:
     moved_from: str | None
     stopping: int
     abandoned: int
-    retry_at: int | None
+    delayed_until: int | None
     timed_at: int | None
     pinned: int
     token: int
@@ -135,7 +135,11 @@ class Row:
 
     @property
     def ready_at(self) -> int:
-        return self.scheduled_at if self.retry_at is None or self.retry_at < self.scheduled_at else self.retry_at
+        return (
+            self.scheduled_at
+            if self.delayed_until is None or self.delayed_until < self.scheduled_at
+            else self.delayed_until
+        )
 
     def owes(self, at: int | None) -> bool:
         return any(occurrence.at == at for occurrence in self.owing)
@@ -220,9 +224,9 @@ class Row:
             self.end(ending)
             return
         self.scheduled_at = min([occurrence.due for occurrence in self.owing] + coming)
-        if self.retry_at is not None and self.timed_at is not None and not self.pinned and self.only_latest:
+        if self.delayed_until is not None and self.timed_at is not None and not self.pinned and self.only_latest:
             others = [other.due for other in self.owing if other.at != self.occurrence_at] + coming
-            self.retry_at = max(self.timed_at, min([self.retry_at, *others]))  # a backoff never silences it
+            self.delayed_until = max(self.timed_at, min([self.delayed_until, *others]))  # a backoff never silences it
 
     def end(self, status: str) -> None:
         self.status, self.owing, self.pause_kept = status, [], 0
@@ -234,8 +238,8 @@ class Row:
 
     def end_delay(self) -> None:
         self.pinned = 0
-        if self.retry_at is not None:
-            self.retry_at = self.timed_at = None
+        if self.delayed_until is not None:
+            self.delayed_until = self.timed_at = None
 
     def end_lease(self) -> None:
         self.claimed_by = self.claimed_at = self.lease_until = self.timed_at = self.moved_from = None

@@ -77,7 +77,7 @@ def update(row: Row, terms: Terms, first: int | None, now: int) -> Entry:
 def delete(row: Row, now: int) -> Entry:
     entry = Entry("delete", None, _run(row), "stopped" if row.claimed_by and not row.abandoned else None)
     row.end_lease()
-    row.retry_at = row.gave_up_at = None
+    row.delayed_until = row.gave_up_at = None
     row.end("cancelled")
     return entry
 
@@ -192,7 +192,13 @@ def claim(row: Row, worker: str, lease: int, now: int) -> Entry:
         row.last_error, row.gave_up_at = f"missed: {why}", now
         row.settle("failed")
         return Entry("missed", details, outcome="missed")
-    row.claimed_by, row.claimed_at, row.timed_at, row.lease_until, row.retry_at = worker, now, now, now + lease, None
+    row.claimed_by, row.claimed_at, row.timed_at, row.lease_until, row.delayed_until = (
+        worker,
+        now,
+        now,
+        now + lease,
+        None,
+    )
     row.token += 1
     row.attempt += 1
     return Entry("claim", details, Run(worker, row.attempt))
@@ -264,9 +270,9 @@ def notice_rewind(row: Row, now: int) -> Entry | None:
         ahead, row.timed_at = row.timed_at - now, now
         if row.lease_until is not None:
             row.lease_until -= ahead
-        if row.retry_at is not None:
-            row.retry_at -= ahead
-            entry = Entry("rewind", {"reason": "retry_delay", "retry_at": row.retry_at})
+        if row.delayed_until is not None:
+            row.delayed_until -= ahead
+            entry = Entry("rewind", {"reason": "retry_delay", "retry_at": row.delayed_until})
     if row.high_water is None or row.high_water - now <= CORRECTION or row.finished:
         return entry
     stretches = row.past_stretches()
@@ -391,6 +397,6 @@ def _try_again(row: Row, wait: int | None, entry: Entry, now: int) -> Entry:
     row.end_lease()
     row.tried_at = row.occurrence_at
     if wait is not None:
-        row.timed_at, row.retry_at = now, now + wait
+        row.timed_at, row.delayed_until = now, now + wait
     row.aim()
-    return entry._replace(details={**(entry.details or {}), "retry_at": row.retry_at})
+    return entry._replace(details={**(entry.details or {}), "retry_at": row.delayed_until})

@@ -14,7 +14,7 @@ STUCK = 3  # interruptions in a row, after which a run may never get to its end
 
 # Each of these must be spelled in a query exactly as in its index, or the index is not used.
 FREE = "status = 'scheduled' AND claimed_by IS NULL"
-READY_AT = "(CASE WHEN retry_at > scheduled_at THEN retry_at ELSE scheduled_at END)"
+READY_AT = "(CASE WHEN delayed_until > scheduled_at THEN delayed_until ELSE scheduled_at END)"
 LEASED_IN = "coalesce(moved_from, queue)"
 UNFINISHED = "(status = 'scheduled' OR status = 'paused')"
 NOT_DISPATCHED = "status <> 'dispatched'"
@@ -27,7 +27,7 @@ TROUBLED = f"""(streak >= {FAILING} OR interruptions >= {STUCK}
 INDEXES = (
     f"CREATE INDEX schedules_ready ON schedules (queue, {READY_AT}, id) WHERE {FREE}",
     f"CREATE INDEX schedules_held ON schedules (({LEASED_IN})) WHERE claimed_by IS NOT NULL",
-    "CREATE INDEX schedules_delayed ON schedules (timed_at) WHERE retry_at IS NOT NULL",
+    "CREATE INDEX schedules_delayed ON schedules (timed_at) WHERE delayed_until IS NOT NULL",
     f"CREATE INDEX schedules_skipping ON schedules (high_water) WHERE {HAS_SKIPS}",
     "CREATE INDEX schedules_zoned ON schedules (zone_data) WHERE zone_data IS NOT NULL",
     f"CREATE INDEX schedules_troubled ON schedules (gave_up_at) WHERE {TROUBLED}",
@@ -40,7 +40,7 @@ INDEXES = (
 )
 
 HELD = "schedules ${USING schedules_held} WHERE claimed_by IS NOT NULL"
-DELAYED = "schedules ${USING schedules_delayed} WHERE retry_at IS NOT NULL"
+DELAYED = "schedules ${USING schedules_delayed} WHERE delayed_until IS NOT NULL"
 WAITING = f"schedules ${{USING schedules_ready}} WHERE {FREE}"
 AT_PLACES = "schedules $BY_PLACE WHERE $PLACE ${AMONG places}"
 
