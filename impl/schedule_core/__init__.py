@@ -7,6 +7,7 @@ from ._model.errors import ErrorCode, InputError, ScheduleError
 from ._model.outcomes import Done, GiveUp, Retry, Snooze, Stopping
 from ._model.previews import preview
 from ._model.records import Action, Event, JobSpec, Rule, ScheduleRecord, Stats, Status
+from ._model.sets import Change
 from ._model.times import parse_duration
 from ._model.zones import find_zone
 from ._worker.executor import raise_if_stopping
@@ -15,6 +16,7 @@ from .registry import ScheduleRegistry
 __all__ = [
     "Action",
     "AsyncScheduleRegistry",
+    "Change",
     "Done",
     "ErrorCode",
     "Event",

@@ -93,6 +93,8 @@ class AsyncScheduleRegistry(ForkAware):
     rerun = _awaited(ScheduleRegistry.rerun)
     stop = _awaited(ScheduleRegistry.stop)
     set_queue = _awaited(ScheduleRegistry.set_queue)
+    apply = _awaited(ScheduleRegistry.apply)
+    declare = _awaited(ScheduleRegistry.declare)
     preview = _awaited(ScheduleRegistry.preview)
     events = _awaited(ScheduleRegistry.events)
     stats = _awaited(ScheduleRegistry.stats)

@@ -9,15 +9,16 @@ from typing import Any, Self, Unpack
 from ._db import Location
 from ._model import checks
 from ._model.checks import check_names, whole_number
-from ._model.definition import Arguments, RuleArguments, define, define_many, reference
+from ._model.definition import Arguments, Requeue, RuleArguments, check_requeue, define, define_many, reference
 from ._model.errors import InputError, shown
 from ._model.limits import CatchUp
 from ._model.outcomes import COMPLETED, Done, completed, not_completed
 from ._model.previews import upcoming
 from ._model.records import Event, JobSpec, ScheduleRecord, Stats, Status
+from ._model.sets import Change, define_set
 from ._model.times import Duration, Moment, duration, instant, to_datetime
 from ._runtime.clock import Clock
-from ._store import claim, edit, log, prune, read, rules
+from ._store import claim, declared, edit, log, prune, read, rules, sets
 from ._store.queues import set_queue
 from ._store.store import Store
 from ._worker.executor import Caller, Executor, is_async
@@ -93,16 +94,19 @@ class ScheduleRegistry:
         backoff: Sequence[Duration] | Duration | None = None,
         catch_up: CatchUp | None = None,
         spread: Duration | None = None,
+        requeue: Requeue = "if_changed",
         connection: Any = None,
     ) -> ScheduleRecord:
         """Store a schedule with exactly one of `after`, `at`, `every` and `cron`.
 
         If an unfinished schedule has this `key`, that one is returned, updated if its definition differs.
+        `requeue` says when such a one-shot counts its time from now again.
         With `connection`, the change is part of the application's own transaction.
         """
         given = {name: value for name, value in locals().items() if value is not None and name in _ARGUMENTS}
         item = define(self._min_interval, **given | {"queue": queue})
-        return self._edit(connection, lambda tx: edit.create(tx, [item])[0])
+        check_requeue(requeue)
+        return self._edit(connection, lambda tx: edit.create(tx, [item], requeue)[0])
 
     def create_many(self, items: Iterable[Mapping[str, Any]], *, connection: Any = None) -> builtins.list[str]:
         """Store all of these or none. Each dict holds `create`'s arguments. Returns the ids, in order."""
@@ -156,6 +160,33 @@ class ScheduleRegistry:
         if limit is not ...:
             columns["max_leases"] = None if limit is None else whole_number(limit, "limit")
         self._store.edit(None, set_queue, checks.name(name, "queue"), columns)
+
+    def apply(
+        self, name: str, schedules: Iterable[Mapping[str, Any]], *, dry_run: bool = False
+    ) -> builtins.list[Change]:
+        """Make the set with this name hold just these schedules, all or nothing. Returns what that changes.
+
+        Each dict holds `create`'s arguments, with a `key`. A one-shot that has finished is not made again.
+        """
+        items = define_set(self._min_interval, schedules)
+        return sets.apply(self._store, checks.name(name, "name"), items, dry_run=bool(checks.flag(dry_run, "dry_run")))
+
+    def declare(
+        self,
+        name: str,
+        schedules: Iterable[Mapping[str, Any]] = (),
+        *,
+        aliases: Mapping[str, Iterable[str]] | None = None,
+        limits: Mapping[str, int] | None = None,
+        prompts: Mapping[str, Iterable[str]] | None = None,
+    ) -> None:
+        """Say what this worker's code wants. While it works, the store follows what the workers of this name agree on.
+
+        `aliases` gives the earlier keys of its recurring `schedules`. `limits` and `prompts` are by queue: how many
+        runs it allows at once, and which work it knows how to run.
+        """
+        code = declared.check(self._min_interval, name, schedules, aliases=aliases, limits=limits, prompts=prompts)
+        self._worker.declare(code)
 
     # Looking at them
 

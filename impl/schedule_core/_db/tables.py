@@ -82,6 +82,7 @@ WORKERS = {
     "lease": "{integer} NOT NULL",  # it counts as alive for this long after seen_at
     "started_at": "{integer} NOT NULL",
     "seen_at": "{integer} NOT NULL",
+    "declaration": "TEXT",  # what its code declares: see `agreement`
 }
 QUEUES = {
     "name": "TEXT PRIMARY KEY",
@@ -90,10 +91,19 @@ QUEUES = {
     "paused": _FLAG,
     "on_demand": _FLAG,
 }
+# Which schedules a named set has made. An entry outlasts its schedule, so that a finished one-shot is not made again.
+SETS = {
+    "schedule_id": "{integer} PRIMARY KEY",
+    "name": "TEXT NOT NULL",
+    "declared": _FLAG,  # by workers, rather than applied
+    "known_as": "TEXT NOT NULL",  # a JSON array of every key that the set has had for it
+    "given_rule": "TEXT NOT NULL",
+}
 TABLES = {
     "schedules": SCHEDULES,
     "schedule_events": EVENTS,
     "schedule_workers": WORKERS,
     "schedule_queues": QUEUES,
+    "schedule_sets": SETS,
     "schedule_meta": {"name": "TEXT PRIMARY KEY", "value": "TEXT NOT NULL"},
 }

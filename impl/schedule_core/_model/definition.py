@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import tzinfo
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
 from .checks import check_names, compact, json_text, name, text
 from .errors import InputError, shown
@@ -15,6 +15,9 @@ from .times import Duration, Moment
 from .timing import Timing, load_timing, parse_timing, revise_timing
 
 _ID = re.compile(r"sch-([0-9]+)", re.IGNORECASE | re.ASCII)
+
+Requeue = Literal["if_changed", "if_running", "always"]
+_REQUEUE = get_args(Requeue)
 
 
 class RuleArguments(TypedDict, total=False):
@@ -149,6 +152,12 @@ def _stored(load: Callable[[Any], Any], stored: str | None, blank: object) -> An
         return load(stored)
     except (ValueError, TypeError):
         return blank
+
+
+def check_requeue(value: Requeue) -> Requeue:
+    if value not in _REQUEUE:
+        raise InputError("invalid_rule", f"requeue must be one of {', '.join(_REQUEUE)}, not {shown(value)}")
+    return value
 
 
 def reference(id_or_key: object) -> int | str:

@@ -24,6 +24,7 @@ class Client:
         self._seen_at: int | None = None  # when it last told the roster that it is alive; None if it is not listed
         self._by_hand = False  # it has swept or claimed, so no driver is sure to take it off the roster
         self._search_after = 0.0
+        self.declaration: str | None = None  # for the roster
 
     # For the core
 
@@ -99,7 +100,7 @@ class Client:
     def _heartbeat(self, tx: Transaction, queues: Sequence[str]) -> None:
         if self._seen_at is None:
             roster.forget_the_long_gone(tx)
-        roster.heartbeat(tx, self.name, queues, self.lease)
+        roster.heartbeat(tx, self.name, queues, self.lease, self.declaration)
         self._seen_at = tx.now
 
     # For a sweep, and for a host's own loop
@@ -159,6 +160,10 @@ class Client:
             return sum(work(tx, Claim(id, place, held.token, held)) for place in places)
 
         return held.claimed_by == self.name and self._store.write(find_and_work) > 0
+
+    def join_roster(self, queues: Sequence[str]) -> None:
+        self._enrol()
+        self._store.write(self._heartbeat, queues)
 
     def update_roster(self, queues: Sequence[str]) -> None:
         if self._seen_at is not None:

@@ -7,7 +7,7 @@ from typing import Any
 from zlib import crc32
 
 from .._model.checks import compact
-from .._model.definition import Defined, Definition, revise
+from .._model.definition import Defined, Definition, Requeue, revise
 from .._model.errors import InputError, ScheduleError, shown
 from .._model.limits import load_limits, revise_limits
 from .._model.times import to_text
@@ -32,8 +32,13 @@ _LOG_CREATES = f"""
     FROM {AT_PLACES} ORDER BY id"""
 
 
-def create(tx: Transaction, items: Sequence[Defined]) -> list[int]:
-    """Add each schedule or, where its key is in use, bring that one up to date. Returns their numbers."""
+def create(
+    tx: Transaction, items: Sequence[Defined], requeue: Requeue = "if_changed", *, keys_are_free: bool = False
+) -> list[int]:
+    """Add each schedule or, where its key is in use, bring that one up to date. Returns their numbers.
+
+    With `keys_are_free`, a key that another transaction has just taken is a conflict, and the work starts again.
+    """
     numbers: list[int] = []
     new: list[tuple[Any, ...]] = []  # rows that can go in with one statement
     keys: set[str] = set()  # theirs
@@ -45,12 +50,12 @@ def create(tx: Transaction, items: Sequence[Defined]) -> list[int]:
 
     now = tx.now
     for count, (values, size, timing) in enumerate(items):
-        if (key := values[_KEY]) is not None:
+        if (key := values[_KEY]) is not None and not keys_are_free:
             if key in keys:
                 insert()
             if (row := tx.lock(key)) is not None:
                 insert()
-                _redeclare(tx, row, Definition(*values))
+                redeclare(tx, row, Definition(*values), requeue)
                 numbers.append(row.id)
                 continue
             keys.add(key)
@@ -64,6 +69,20 @@ def create(tx: Transaction, items: Sequence[Defined]) -> list[int]:
         tx.expect(first)
     insert()
     return numbers
+
+
+def redeclare(tx: Transaction, row: Row, new: Definition, requeue: Requeue = "if_changed") -> None:
+    """Bring a schedule up to date with a definition that is given whole."""
+    old = _definition(tx, row)
+    changed, running = not new.same_as(old), row.claimed_by is not None
+    first = _first_if_moved(tx, row, old, new)
+    # The run in flight has the old content, or may already have read what the caller has just changed.
+    outdated = running and (changed or (requeue == "if_running" and row.owes(row.occurrence_at)))
+    if first is None and not row.recurs and (outdated or requeue == "always"):
+        timing = load_timing(new.rule)
+        first = timing.first(tx.now) if timing.at is None else max(timing.at, tx.now)
+    if changed or first is not None:
+        _redefine(tx, row, old, new, first)
 
 
 def update(tx: Transaction, reference: Reference, changes: Mapping[str, Any], min_interval: int) -> int:
@@ -170,17 +189,6 @@ def _not_found(what: str, reference: Reference) -> InputError:
 
 def _definition(tx: Transaction, row: Row) -> Definition:
     return Definition(*tx.arrays(f"SELECT {array(Definition._fields)} FROM {named(row.id)}", reference=row.id)[0])
-
-
-def _redeclare(tx: Transaction, row: Row, new: Definition) -> None:
-    old = _definition(tx, row)
-    if new.same_as(old):
-        return
-    first = _first_if_moved(tx, row, old, new)
-    if first is None and row.claimed_by is not None and not row.recurs:  # the run in flight has the old content
-        timing = load_timing(new.rule)
-        first = timing.first(tx.now) if timing.at is None else max(timing.at, tx.now)
-    _redefine(tx, row, old, new, first)
 
 
 def _same_grid(old: Definition, new: Definition) -> bool:

@@ -13,9 +13,10 @@ from .transaction import Transaction
 ALIVE = "abs($now - seen_at) < lease"
 
 _HEARTBEAT = """
-    INSERT INTO schedule_workers (name, host, pid, version, queues, lease, started_at, seen_at)
-    VALUES ($name, $host, $pid, $version, $queues, $lease, $now, $now)
-    ON CONFLICT (name) DO UPDATE SET queues = excluded.queues, seen_at = excluded.seen_at"""
+    INSERT INTO schedule_workers (name, host, pid, version, queues, lease, started_at, seen_at, declaration)
+    VALUES ($name, $host, $pid, $version, $queues, $lease, $now, $now, $declaration)
+    ON CONFLICT (name) DO UPDATE
+    SET queues = excluded.queues, seen_at = excluded.seen_at, declaration = excluded.declaration"""
 _FORGET = """
     DELETE FROM schedule_workers WHERE name IN (
         SELECT name FROM schedule_workers WHERE abs($now - seen_at) > lease + 86400000 $LOCK_OR_SKIP)"""
@@ -26,9 +27,9 @@ def new_worker_name() -> str:
     return f"{host or 'host'}-{os.getpid()}-{os.urandom(6).hex()}"
 
 
-def heartbeat(tx: Transaction, name: str, queues: Sequence[str], lease: int) -> None:
+def heartbeat(tx: Transaction, name: str, queues: Sequence[str], lease: int, declaration: str | None) -> None:
     process = {"host": platform.node(), "pid": os.getpid(), "version": VERSION}
-    tx.execute(_HEARTBEAT, name=name, queues=compact(queues), lease=lease, **process)
+    tx.execute(_HEARTBEAT, name=name, queues=compact(queues), lease=lease, declaration=declaration, **process)
 
 
 def touch(tx: Transaction, name: str) -> None:

@@ -37,6 +37,7 @@ INDEXES = (
     "CREATE INDEX schedules_key_history ON schedules (key, id) WHERE key IS NOT NULL",
     "CREATE INDEX schedule_events_schedule ON schedule_events (place, seq)",
     "CREATE INDEX schedule_events_trouble ON schedule_events (outcome, seq) WHERE outcome <> 'done'",
+    "CREATE INDEX schedule_sets_name ON schedule_sets (name, declared)",
 )
 
 HELD = "schedules ${USING schedules_held} WHERE claimed_by IS NOT NULL"

@@ -3,7 +3,7 @@
 import atexit
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from contextvars import Context, copy_context
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from .._runtime.exiting import on_stop_signal
 from .._runtime.forking import ForkAware, watch
 from .._store import claim, roster
 from .._store.client import Client
+from .._store.declared import Code, Declarer
 from .._store.prune import Retention
 from .._store.store import Store
 from .executor import Caller, Executor
@@ -44,6 +45,7 @@ class Worker(ForkAware):
         self._store, self._options, self.queues = store, options, queues
         self._context = copy_context()  # each run gets a copy
         self._closed = False
+        self._code: Code | None = None
         self._begin()
         watch(self)
 
@@ -54,6 +56,10 @@ class Worker(ForkAware):
         if options.caller is not None:
             pool = options.make_pool(options.caller, options.concurrency, self._context)
             self.shell = Shell(self.client, pool, options.poll, self.queues, self._after_poll)
+        self._at_work = False  # it has started, swept or claimed
+        self._declarer: Declarer | None = None
+        if self._code is not None:
+            self.declare(self._code)
         self._closing = threading.Lock()
         self._sleepers: list[queue.SimpleQueue[None]] = []
 
@@ -65,8 +71,24 @@ class Worker(ForkAware):
         self._begin()
 
     def start(self) -> None:
-        if self.shell is not None and self.shell.start():
+        if self.shell is None or self.shell.stopping:
+            return
+        if not self._at_work:
+            self._announce()  # first, so that no claim is made before its queue has its limit
+        self._at_work = True
+        if self.shell.start():
             atexit.register(self._at_exit)
+
+    def declare(self, code: Code) -> None:
+        self._code, self.client.declaration = code, code.published
+        self._declarer = Declarer(self._store, self.client.name, self.client.lease, code)
+        if self._at_work:
+            self._announce()
+
+    def _announce(self) -> None:
+        if self._declarer is not None:
+            self.client.join_roster(self.queues)
+            self._declarer.reconcile(self.queues)
 
     def serve(self, queues: Sequence[str]) -> None:
         self.queues = queues
@@ -77,7 +99,7 @@ class Worker(ForkAware):
     def sweep(self) -> int:
         if (shell := self.shell) is None:
             return 0
-        self._after_poll(self.client.prepare(self.queues, shell.busy, take_over=True), wait=True)
+        self._prune(self._prepare(shell.busy, take_over=True), wait=True)
         dispatched = 0
         for place in self._store.read(claim.waiting, self.queues):
             if shell.stopping or shell is not self.shell:
@@ -88,7 +110,7 @@ class Worker(ForkAware):
 
     def claim(self, limit: int) -> list[ScheduleRecord]:
         busy = () if self.shell is None else self.shell.busy
-        self._after_poll(self.client.prepare(self.queues, busy, take_over=limit > 0))
+        self._prune(self._prepare(busy, take_over=limit > 0), wait=False)
         return [held.record for held in self.client.claim(claim.Wanted(self.queues, free=limit, busy=busy))]
 
     def run_forever(self, drain: float) -> None:
@@ -131,6 +153,17 @@ class Worker(ForkAware):
     def _at_exit(self) -> None:
         self.dispose(0)  # so that work which has just finished is not run again
 
-    def _after_poll(self, now: int, *, wait: bool = False) -> None:
+    def _prepare(self, busy: Collection[int], *, take_over: bool) -> int:
+        now, self._at_work = self.client.prepare(self.queues, busy, take_over=take_over), True
+        if self._declarer is not None:
+            self._declarer.enforce(now, self.queues, wait=True)
+        return now
+
+    def _after_poll(self, now: int) -> None:
+        if self._declarer is not None:
+            self._declarer.enforce(now, self.queues, wait=False)
+        self._prune(now, wait=False)
+
+    def _prune(self, now: int, *, wait: bool) -> None:
         if self._options.retention is not None:
             self._options.retention.enforce(now, wait=wait)
