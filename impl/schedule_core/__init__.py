@@ -35,6 +35,7 @@ __all__ = [
     "Violation",
     "copy",
     "find_zone",
+    "migrate",
     "parse_duration",
     "preview",
     "raise_if_stopping",
@@ -42,10 +43,17 @@ __all__ = [
 ]
 
 # Loaded on first use, so that a program pays for asyncio or the spec only if it wants them.
-_LAZY = {"AsyncScheduleRegistry": "aio", "Violation": "audit", "verify": "audit", "copy": "_store.copy"}
+_LAZY = {
+    "AsyncScheduleRegistry": "aio",
+    "Violation": "audit",
+    "verify": "audit",
+    "copy": "_store.copy",
+    "migrate": "_store.migrations.explicit",
+}
 
 if TYPE_CHECKING:
     from ._store.copy import copy
+    from ._store.migrations.explicit import migrate
     from .aio import AsyncScheduleRegistry
     from .audit import Violation, verify
 else:

@@ -1,8 +1,6 @@
-"""One small store for each released format. Every later version must open them, and they never change."""
+"""One small store for each released format, on each database. Later versions must open them, and they never change."""
 
-import shutil
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 
@@ -11,11 +9,11 @@ from schedule_core._store.schema import FORMAT
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_stored_format_opens_whole_and_goes_on_running(version, path, clock, registries):
-    shutil.copy(Path(__file__).with_name(f"format-{version}.db"), path)
+def test_a_stored_format_opens_whole_and_goes_on_running(version, db, restore, clock, registries):
+    restore(db, version)
     clock.set("2030-01-01T06:00:00Z")
     runs = []
-    registry = registries(path, executor=runs.append, now=clock, autostart=False, queues=["default", "mail"])
+    registry = registries(db, executor=runs.append, now=clock, autostart=False, queues=["default", "mail"])
     assert {record.prompt: record.status for record in registry.list(status="all")} == {
         "hourly": "scheduled",
         "done": "dispatched",
@@ -30,12 +28,13 @@ def test_a_stored_format_opens_whole_and_goes_on_running(version, path, clock, r
     assert (job.job, job.payload) == (JobSpec("shell", "./report.sh", "report", "reports"), {"to": ["ops"], "n": 1.5})
     assert (job.cron, job.time_zone, job.timeout) == ("0 9 * * MON-FRI", "UTC", timedelta(seconds=30))
     assert registry.get("sch-4").last_error == "RuntimeError: no luck"
-    assert [event.kind for event in registry.events("hourly")] == ["snapshot", "claim", "dispatch", "run_now"]
-    assert verify(path) == []
+    kinds = ["snapshot", "claim", "dispatch", "run_now", *["snapshot"] * (version == 1)]  # the last is the migration's
+    assert [event.kind for event in registry.events("hourly")] == kinds
+    assert verify(db) == []
 
     clock.advance(timedelta(hours=3))
     assert registry.sweep() == 4
     assert [(run.prompt, run.attempt) for run in runs] == [("held", 2), ("hourly", 1), ("retries", 2), ("站会", 1)]
     assert registry.get("hourly").scheduled_at == datetime(2030, 1, 1, 10, tzinfo=UTC)
     assert registry.create("new", after=1).id == "sch-10"
-    assert verify(path) == []
+    assert verify(db) == []

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._model.errors import ScheduleError
 from .._runtime.forking import ForkAware, no_fork, watch
+from .migration import Migration
 from .session import Session
 
 PATIENCE = 10.0  # seconds that a caller waits for a lock before store_busy
@@ -42,6 +43,10 @@ class Database(ForkAware, ABC):
     @abstractmethod
     def join(self, connection: Any, *, writes: bool = True) -> AbstractContextManager[Session]:
         """An all-or-nothing part of the transaction on the application's own connection."""
+
+    @abstractmethod
+    def migration(self) -> AbstractContextManager[Migration]:
+        """Wait for the turn to migrate, however long another has it. Failures become ScheduleErrors."""
 
     @abstractmethod
     def _connect(self) -> Any: ...

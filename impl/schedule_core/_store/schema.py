@@ -7,9 +7,11 @@ from .._db.base import Database, Mode
 from .._db.session import Session
 from .._db.tables import TABLES
 from .._model.errors import ScheduleError
+from .._runtime.clock import Clock
 from .rules import FAILING
 
 FORMAT = 2
+FORMAT_1_TABLES = {"schedules", "schedule_events", "schedule_meta"}
 STUCK = 3  # interruptions in a row, after which a run may never get to its end
 
 # Each of these must be spelled in a query exactly as in its index, or the index is not used.
@@ -63,38 +65,49 @@ def array(columns: Iterable[str]) -> str:
     return f"$ARRAY({', '.join(map(value_of, columns))})"
 
 
-def ensure(database: Database, *, create: bool) -> None:
-    """Check the format, and make the tables if there are none. What we cannot use is left untouched."""
+def ensure(database: Database, clock: Clock, *, create: bool, regardless: bool = False) -> bool:
+    """Check the format, and make or migrate the tables if need be. What we cannot use is left untouched.
+
+    Returns whether it migrated them. It does that beside a running 0.1 only if told to go ahead `regardless`.
+    """
     with database.session(Mode.READ) as session:
-        present = _present(session, database.name)
-    if present:
+        found = stored_format(session, database.name)
+    if found == 1:
+        from .migrations import upgrade  # it uses the rest of the store, which uses this module
+
+        return upgrade(database, clock, regardless=regardless)
+    if found is not None:
         with suppress(ScheduleError):  # a restored backup needs preparing again, but a read-only one cannot be
             database.prepare()
-        return
+        return False
     if not create:
         raise ScheduleError("store_error", f"{database.name} holds no schedule-core tables")
     database.prepare()
     with database.session(Mode.DURABLE) as session:
         session.lock_all()
-        if _present(session, database.name):
-            return
-        for table, columns in TABLES.items():
-            session.create_table(table, columns)
-        for index in INDEXES:
-            session.execute(index, {})
-        session.execute("INSERT INTO schedule_meta VALUES ('format', $format)", {"format": str(FORMAT)})
+        if stored_format(session, database.name) is None:
+            for table, columns in TABLES.items():
+                session.create_table(table, columns)
+            for index in INDEXES:
+                session.execute(index, {})
+            session.execute("INSERT INTO schedule_meta VALUES ('format', $format)", {"format": str(FORMAT)})
+            return False
+    return ensure(database, clock, create=False, regardless=regardless)  # another process made it, perhaps a 0.1
 
 
-def _present(session: Session, name: str) -> bool:
+def stored_format(session: Session, name: str) -> int | None:
+    """None if the database has none of our tables."""
     found = TABLES.keys() & session.tables()
     if not found:
-        return False
+        return None
     if "schedule_meta" in found:
         version = "".join(session.column("SELECT value FROM schedule_meta WHERE name = 'format'", {}))
         if version.isdecimal() and int(version) > FORMAT:
             raise ScheduleError("store_error", f"{name} has the newer format {version}: upgrade schedule-core")
-        if version == str(FORMAT) and len(found) == len(TABLES):
-            return True
+        if version == "1" and found >= FORMAT_1_TABLES:
+            return 1
+        if version == str(FORMAT) and TABLES.keys() <= set(session.tables()):  # a migration may have just committed
+            return FORMAT
     raise ScheduleError(
         "store_error", f"{name} has a table {min(found)} that is damaged or not ours: use another database"
     )

@@ -38,7 +38,7 @@ class Store:
         self.observer: Observer | None = None
         self.database = open_database(db, create=create)
         try:
-            schema.ensure(self.database, create=create)
+            schema.ensure(self.database, clock, create=create)
         except BaseException:
             self.database.close()
             raise

@@ -15,7 +15,7 @@ from .output import hide_passwords, safe
 _COMMANDS = (
     *(editing.add, reading.list_, reading.show, reading.log, editing.update, editing.delete),
     *(editing.pause, editing.resume, editing.run_now, reading.next_, worker.run, agents.mcp),
-    *(upkeep.status, upkeep.prune, upkeep.verify, upkeep.copy),
+    *(upkeep.status, upkeep.prune, upkeep.verify, upkeep.copy, upkeep.migrate),
 )
 
 # The library's messages name its arguments. What is in quotes is the user's own text, and stays.

@@ -83,3 +83,17 @@ def copy(stores: tuple[str, ...], as_json: bool) -> None:
         say_json({"copied": copied})
     else:
         say(f"Copied {words.count(copied, 'schedule')}")
+
+
+@click.command()
+@common
+def migrate(as_json: bool) -> None:
+    """Bring the store up to this release's format.
+
+    It goes ahead even if schedule-core 0.1 is using the store. Every later call by 0.1 fails.
+    """
+    migrated = schedule_core.migrate(location())
+    if as_json:
+        say_json({"migrated": migrated})
+    else:
+        say("Migrated the store" if migrated else "The store is up to date")

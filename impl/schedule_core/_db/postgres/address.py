@@ -11,6 +11,7 @@ from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from ..._model.errors import InputError
+from ..._model.version import VERSION
 from ..base import PATIENCE
 
 # Keepalives stop a firewall from forgetting a connection that waits in the pool.
@@ -55,7 +56,8 @@ def parse(url: str) -> Address:
     settings = {name: inherited.get(name, value) for name, value in _DEFAULTS.items()}
     if "service" in given or "service" in inherited:  # psycopg reads no service file, and would look up PGHOST
         settings |= {name: inherited[name] for name in (*_PLACE, "hostaddr") if name in inherited}
-    settings |= {"fallback_application_name": "schedule-core"} | given | {"client_encoding": "utf8"}
+    # Without a version, the name is 0.1's. A migration tells the two apart by it.
+    settings |= {"fallback_application_name": f"schedule-core {VERSION}"} | given | {"client_encoding": "utf8"}
 
     # A pooler refuses or drops `options`, so the search path is taken out, and set in each transaction instead.
     options = given.get("options", inherited.get("options", ""))

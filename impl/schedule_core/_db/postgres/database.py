@@ -1,7 +1,7 @@
 """A store on a server: opening it, lending its connections, and saying what went wrong."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import psycopg
 from psycopg import errors
@@ -9,11 +9,14 @@ from psycopg.pq import PipelineStatus, TransactionStatus
 from psycopg.sql import quote
 
 from ..._model.errors import InputError, ScheduleError
+from ..._runtime.forking import no_fork
 from ..base import Conflict, Database, Mode
+from ..migration import Migration
 from ..session import Session
 from . import address, transactions
 from .channel import ApplicationChannel, OwnChannel
 from .listener import Listener
+from .migration import migration
 from .pool import Connection, Pool
 from .session import PostgresSession
 
@@ -113,6 +116,15 @@ class Postgres(Database):
         except psycopg.Error as error:
             # At a stricter level a second try would see the same snapshot, and lose again.
             raise self._mapped(error, again=isolation == "read committed") from None
+
+    @contextmanager
+    def migration(self) -> Iterator[Migration]:
+        self._drop_idle()
+        try:
+            with no_fork, closing(self._connect()) as connection, migration(connection, self._search) as turn:
+                yield turn
+        except psycopg.Error as error:
+            raise self._mapped(error) from None
 
     def _mapped(self, error: psycopg.Error, *, again: bool = True) -> ScheduleError:
         text = " ".join((error.diag.message_primary or str(error)).split())

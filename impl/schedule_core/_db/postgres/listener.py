@@ -14,6 +14,8 @@ from ..._runtime.logs import logger
 from . import channel
 from .pool import Connection
 
+_LISTEN = 'LISTEN "schedule_core"'  # 0.1 says it without quotes, and a migration tells the two apart by that
+
 
 class Listener:
     def __init__(self, connect: Callable[[], Connection], *, through_pooler: bool) -> None:
@@ -48,7 +50,7 @@ class Listener:
 
     def _relay(self, connection: Connection, wake: Callable[[int], None]) -> None:
         server = channel.OwnChannel(connection)
-        server.run("LISTEN schedule_core")
+        server.run(_LISTEN)
         wake(0)  # for whatever was announced while nobody listened
         checked = monotonic()
         while not self._stop.is_set():
@@ -56,7 +58,7 @@ class Listener:
                 wake(int(payload) if re.fullmatch(rb"-?[0-9]{1,18}", payload) else 0)
             channel.receive(connection.pgconn, 0.5)
             if monotonic() >= checked + channel.SILENCE:  # saying it again shows whether the server is still there
-                server.run("LISTEN schedule_core")
+                server.run(_LISTEN)
                 checked = monotonic()
 
 

@@ -70,10 +70,13 @@ class PostgresSession(Session):
         return sorted(json.loads(self.column(sql, parameters)[0] or "[]"))
 
     def update_schedules(self, columns: Sequence[str], rows: Rows) -> None:
-        *values, number = _typed("schedules", [*columns, "id"])
+        self.update("schedules", columns, "id", rows)
+
+    def update(self, table: str, columns: Sequence[str], key: str, rows: Rows) -> None:
+        *values, number = _typed(table, [*columns, key])
         changes = ", ".join(f"{name} = {value}" for name, value in zip(columns, values, strict=True))
         for chunk in _chunks(rows):
-            self.execute(f"UPDATE schedules SET {changes} FROM {_GIVEN} WHERE id = {number}", chunk)
+            self.execute(f"UPDATE {table} SET {changes} FROM {_GIVEN} WHERE {key} = {number}", chunk)
 
     def create_table(self, table: str, columns: Mapping[str, str]) -> None:
         body = ", ".join(f"{name} {DIALECT.column_type(kind, name)}" for name, kind in columns.items())

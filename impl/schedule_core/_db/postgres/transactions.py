@@ -16,11 +16,11 @@ from .session import PostgresSession
 LOCK_WAIT = PATIENCE  # seconds
 BRIEF_LOCK_WAIT = 0.025  # for a caller whose connection others may need
 
-_CLOCK = "CAST(extract(epoch FROM clock_timestamp()) AS float8)"
+CLOCK = "CAST(extract(epoch FROM clock_timestamp()) AS float8)"
 # Workers outlive a server crash, so a claim that was lost would give its token out twice.
-_SYNC = "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+SYNC = "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
 # Every statement has an index, and the planner is left no other choice.
-_PLANS = dict.fromkeys(("jit", "enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_hashjoin"), "off")
+PLANS = dict.fromkeys(("jit", "enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_hashjoin"), "off")
 # What we change on the application's connection. The server keeps the old values for us.
 _BORROWED = ("search_path", "client_encoding")
 _SAVE = ", ".join(f"set_config('schedule_core.{name}', current_setting('{name}'), true)" for name in _BORROWED)
@@ -43,20 +43,20 @@ def search_only(schema: str) -> str:
 @contextmanager
 def own(connection: Connection, mode: Mode, search: str, *, patient: bool) -> Iterator[PostgresSession]:
     """A whole transaction, on a connection of ours. `search` is from `search_only`."""
-    settings = search + _set(lock_timeout=_milliseconds(LOCK_WAIT if patient else BRIEF_LOCK_WAIT), **_PLANS)
+    settings = search + _set(lock_timeout=_milliseconds(LOCK_WAIT if patient else BRIEF_LOCK_WAIT), **PLANS)
     server = OwnChannel(connection, settings if mode is Mode.READ else "")
     try:
         if mode is Mode.READ:  # each statement is a transaction of its own, so there is none to end
-            yield PostgresSession(server, *OwnChannel(connection).run(f"SELECT {_CLOCK}").row())
+            yield PostgresSession(server, *OwnChannel(connection).run(f"SELECT {CLOCK}").row())
             return
         if mode is Mode.SNAPSHOT:
-            begin = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {settings} SELECT {_CLOCK}"
+            begin = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {settings} SELECT {CLOCK}"
             session = PostgresSession(server, *server.run(begin).row())
         else:
             # These free a cut-off worker's rows, whether the server is waiting to hear from it or to send to it.
             silence = _milliseconds(channel.SILENCE)
             settings += _set(idle_in_transaction_session_timeout=silence, tcp_user_timeout=silence)
-            session = _writer(server, f"BEGIN ISOLATION LEVEL READ COMMITTED; {settings}", f"{horizon.MARK}, {_SYNC}")
+            session = _writer(server, f"BEGIN ISOLATION LEVEL READ COMMITTED; {settings}", f"{horizon.MARK}, {SYNC}")
         yield session
         # Commits that notify take turns under a lock, which is always worth waiting for.
         session.finish("COMMIT" if patient else f"{_set(lock_timeout=_milliseconds(LOCK_WAIT))} COMMIT")
@@ -77,7 +77,7 @@ def joined(connection: Connection, search: str, *, writes: bool) -> Iterator[Pos
 
 
 def _writer(server: Channel, begin: str, effects: str) -> PostgresSession:
-    now, granted, *_ = server.run(f"{begin} SELECT {_CLOCK}, {horizon.MAY_MARK}, {effects}").row()
+    now, granted, *_ = server.run(f"{begin} SELECT {CLOCK}, {horizon.MAY_MARK}, {effects}").row()
     if not granted:
         raise horizon.missing_grant(server, horizon.LOG_SEQUENCE)
     return PostgresSession(server, now)

@@ -10,12 +10,14 @@ from ..._model.errors import InputError, ScheduleError
 from ..._runtime.clock import monotonic, sleep
 from ..._runtime.forking import no_fork
 from ..base import PATIENCE, Database, Mode
+from ..migration import Migration
 from ..session import Session
 from . import application
 from .connection import Connection
 from .errors import busy, is_busy, mapped, mapping_errors, unusable
 from .files import identity, require_file
 from .locks import close_spare_descriptors
+from .migration import migration
 from .presence import Presence
 from .session import SQLiteSession
 from .turns import Turns
@@ -25,6 +27,7 @@ _SETTINGS = (
     "wal_autocheckpoint=0",
     f"journal_size_limit={WAL_LIMIT}",
     "fullfsync=1",
+    "foreign_keys=OFF",  # the default, in most builds. A migration drops tables that others may refer to
     "temp_store=MEMORY",
     "cache_size=-6000",
 )
@@ -153,6 +156,9 @@ class SQLite(Database):
                 finally:
                     holder.end()
         return not blocked and frames == moved
+
+    def migration(self) -> AbstractContextManager[Migration]:
+        return migration(self, self._drop_idle)
 
     def maintain(self) -> None:
         self._checkpointer.notice_other_writers()

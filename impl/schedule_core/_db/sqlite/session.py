@@ -67,7 +67,7 @@ def _update(table: str, columns: Sequence[str], bound: Sequence[bool], count: in
 
 class SQLiteSession(Session):
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._cursor = connection.cursor()
+        self.connection, self._cursor = connection, connection.cursor()
         self._cursor.row_factory = None  # an application's connection may have its own
 
     def execute(self, sql: str, parameters: Parameters) -> int:
