@@ -71,6 +71,7 @@ EVENTS = {
     "outcome": "TEXT",  # only where a run ends, or is missed
     "attempt": "{integer}",  # that run's
     "claimed_at": "{integer}",
+    "queue": "TEXT",  # only beside an outcome. The schedule may move to another later
     "details": "TEXT",
 }
 WORKERS = {

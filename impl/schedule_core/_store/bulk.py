@@ -32,9 +32,9 @@ CAN_COMPLETE = """
 
 _LOG_COMPLETIONS = f"""
     INSERT INTO schedule_events (schedule, place, kind, at, worker, token, occurrence_at, scheduled_at, next_at,
-        outcome, attempt, claimed_at)
+        outcome, attempt, claimed_at, queue)
     SELECT id, $PLACE, 'dispatch', $now, claimed_by, token, occurrence_at, coalesce(next_at + spread_by, scheduled_at),
-        next_at, 'done', attempt, claimed_at
+        next_at, 'done', attempt, claimed_at, queue
     FROM {AT_PLACES}"""
 _COMPLETE = """
     UPDATE schedules $BY_PLACE

@@ -33,6 +33,7 @@ class StoredEntry(NamedTuple):
     outcome: str | None
     attempt: int | None
     claimed_at: int | None
+    queue: str | None
     details: str | None
 
 

@@ -84,7 +84,7 @@ class Transaction:
         given = details and {name: value for name, value in details.items() if value is not None}
         owed_at = row.oldest_pending if row.owing and row.recurs else None
         state = (row.token, row.occurrence_at, row.scheduled_at, row.next_at, owed_at)
-        run = (outcome, attempt, claimed_at)
+        run = (outcome, attempt, claimed_at, outcome and row.queue)
         self._entries.append(
             (row.id, row.place, kind, self.now, worker, *state, *run, compact(given) if given else None)
         )
