@@ -15,7 +15,7 @@ LAYERS = [
     {"__main__", "cli", "mcp"},
     {"__init__"},
     {"aio", "testing", "audit"},
-    {"registry"},
+    {"registry", "_monitor"},
     {"_worker"},
     {"_store"},
     {"_db"},

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ._model.errors import ErrorCode, InputError, ScheduleError
+from ._model.monitoring import Histogram, Metrics, Problem, ProblemCode, QueueRecord, Run, RunOutcome, WorkerRecord
 from ._model.outcomes import Done, GiveUp, Retry, Snooze, Stopping
 from ._model.previews import preview
 from ._model.records import Action, Event, JobSpec, Rule, ScheduleRecord, Stats, Status
@@ -21,10 +22,17 @@ __all__ = [
     "ErrorCode",
     "Event",
     "GiveUp",
+    "Histogram",
     "InputError",
     "JobSpec",
+    "Metrics",
+    "Problem",
+    "ProblemCode",
+    "QueueRecord",
     "Retry",
     "Rule",
+    "Run",
+    "RunOutcome",
     "ScheduleError",
     "ScheduleRecord",
     "ScheduleRegistry",
@@ -33,6 +41,7 @@ __all__ = [
     "Status",
     "Stopping",
     "Violation",
+    "WorkerRecord",
     "copy",
     "find_zone",
     "migrate",

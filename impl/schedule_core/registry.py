@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, tzinfo
 from types import EllipsisType
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from ._db import Location
 from ._model import checks
@@ -14,11 +14,13 @@ from ._model.errors import InputError, shown
 from ._model.limits import CatchUp
 from ._model.outcomes import COMPLETED, Done, completed, not_completed
 from ._model.previews import upcoming
-from ._model.records import Event, JobSpec, ScheduleRecord, Stats, Status
+from ._model.records import Event, JobSpec, ScheduleRecord, Stats
+from ._model.selection import in_order, select
 from ._model.sets import Change, define_set
 from ._model.times import Duration, Moment, duration, instant, to_datetime
+from ._monitor import Monitor
 from ._runtime.clock import Clock
-from ._store import claim, declared, edit, log, prune, read, rules, sets
+from ._store import claim, declared, edit, listing, log, prune, read, rules, sets
 from ._store.queues import set_queue
 from ._store.store import Store
 from ._worker.executor import Caller, Executor, is_async
@@ -26,7 +28,7 @@ from ._worker.thread_pool import ThreadPool
 from ._worker.worker import Hosted, Options, Worker
 
 
-class ScheduleRegistry:
+class ScheduleRegistry(Monitor):
     """Durable schedules in a SQLite file or a PostgreSQL database, shared by any number of processes.
 
     With an `executor` it runs them as they fall due; without one it only manages them. It is thread-safe,
@@ -200,15 +202,20 @@ class ScheduleRegistry:
         *,
         status: str | Iterable[str] | None = None,
         created_by: str | None = None,
+        queue: str | None = None,
+        text: str | None = None,
+        order: Literal["created", "next"] = "created",
         limit: int | None = None,
         after_id: str | None = None,
+        after_time: Moment | None = None,
     ) -> builtins.list[ScheduleRecord]:
-        """Unfinished schedules, in creation order. `status` selects one status, several, "running" or "all"."""
-        after = 0 if after_id is None else reference(after_id)
-        if isinstance(after, str):
-            raise InputError("invalid_rule", f"after_id must be an id like 'sch-1', not {shown(after_id)}")
-        creator = None if created_by is None else checks.name(created_by, "created_by")
-        return self._store.read(read.page, _statuses(status), creator, after, _limit(limit))
+        """Unfinished schedules, in creation order. `status` selects one status, several, "running" or "all".
+
+        `text` is looked for in keys and prompts, in any letter case. For the next page, pass the last record's `id`
+        and, with `order="next"`, its `scheduled_at` as `after_time`.
+        """
+        wanted = select(status, created_by=created_by, queue=queue, text=text, limit=_limit(limit))
+        return self._store.snapshot(listing.page, in_order(wanted, order, after_id=after_id, after_time=after_time))
 
     def preview(self, count: int = 5, **rule: Unpack[RuleArguments]) -> builtins.list[datetime]:
         """The first times at which a schedule with this rule would run. Stores nothing."""
@@ -315,14 +322,3 @@ def _claimed(rec: object) -> ScheduleRecord:
 
 def _limit(limit: int | None) -> int:
     return read.NO_LIMIT if limit is None else whole_number(limit, "limit", least=0)
-
-
-def _statuses(status: str | Iterable[str] | None) -> set[str]:
-    if status is None:
-        return {Status.SCHEDULED, Status.OVERDUE, Status.PAUSED}
-    names = {str(name).strip().lower().replace("canceled", "cancelled") for name in checks.several(status, "status")}
-    for name in names - {*Status, read.RUNNING, "all"}:
-        raise InputError(
-            "invalid_rule", f"status must be one of {', '.join(Status)}, running or all, not {shown(name)}"
-        )
-    return set(Status) if "all" in names else names

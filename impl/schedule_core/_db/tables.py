@@ -100,11 +100,27 @@ SETS = {
     "known_as": "TEXT NOT NULL",  # a JSON array of every key that the set has had for it
     "given_rule": "TEXT NOT NULL",
 }
+CURSORS = {
+    "name": "TEXT PRIMARY KEY",
+    "passed": "{integer} NOT NULL",  # the seq of the last log entry that is dealt with
+    "holder": "TEXT",  # who is dealing with the next
+    "lease": _COUNT,  # for this long after used_at
+    "used_at": "{integer} NOT NULL",
+}
+COUNTERS = {
+    "measure": "TEXT NOT NULL",
+    "queue": "TEXT NOT NULL",  # this and the next two are empty or 0 where the measure is not divided by them
+    "outcome": "TEXT NOT NULL",
+    "bucket": "{integer} NOT NULL",  # a histogram's upper bound, or the number of an hour
+    "total": "{integer} NOT NULL",
+}
 TABLES = {
     "schedules": SCHEDULES,
     "schedule_events": EVENTS,
     "schedule_workers": WORKERS,
     "schedule_queues": QUEUES,
     "schedule_sets": SETS,
+    "schedule_cursors": CURSORS,
+    "schedule_counters": COUNTERS,
     "schedule_meta": {"name": "TEXT PRIMARY KEY", "value": "TEXT NOT NULL"},
 }

@@ -13,6 +13,11 @@ from .schema import array
 from .transaction import Reference, Transaction, named
 
 ENTRY = array(EVENTS)
+KINDS = (
+    *("create", "update", "delete", "pause", "resume", "run_now", "rerun", "stop", "declared", "undeclared"),
+    *("claim", "timeout", "dispatch", "retry", "snooze", "failed", "missed", "stopped", "interrupted", "release"),
+    *("rewind", "rezone", "snapshot"),
+)
 _TIMES = ("skipped_from", "skipped_to", "retry_at", "replaces", "first", "occurrence_at")
 
 
@@ -45,7 +50,17 @@ def events(tx: Transaction, reference: Reference | None, after: int, limit: int)
     horizon = tx.session.log_horizon() if reference is None else None
     sql = f"SELECT {ENTRY} FROM schedule_events WHERE {which} AND seq > $after ORDER BY seq LIMIT $limit"
     found = tx.arrays(sql, reference=reference, horizon=horizon, after=after, limit=limit)
-    return [_event(StoredEntry(*values)) for values in found]
+    return [to_event(StoredEntry(*values)) for values in found]
+
+
+def newest(tx: Transaction) -> int:
+    seq: int = max(tx.column("SELECT seq FROM schedule_events ORDER BY seq DESC LIMIT 1"), default=0)
+    return seq
+
+
+def end(tx: Transaction) -> int:
+    """How far a follower may read, and miss no entry that has yet to commit."""
+    return min(tx.session.log_horizon(), newest(tx))
 
 
 def written(tx: Transaction) -> list[Event]:
@@ -53,7 +68,7 @@ def written(tx: Transaction) -> list[Event]:
     tx.flush()
     seqs = [seq for numbers in tx.logged for seq in numbers]
     sql = f"SELECT {ENTRY} AS line FROM schedule_events WHERE seq ${{AMONG seqs}}"
-    return [_event(StoredEntry(*values)) for values in sorted(tx.unordered(sql, seqs=compact(seqs)))] if seqs else []
+    return [to_event(StoredEntry(*values)) for values in sorted(tx.unordered(sql, seqs=compact(seqs)))] if seqs else []
 
 
 def histories(tx: Transaction) -> Iterator[StoredEntry]:
@@ -84,7 +99,7 @@ def optional_time(ms: int | None) -> datetime | None:
     return None if ms is None else to_datetime(ms)
 
 
-def _event(entry: StoredEntry) -> Event:
+def to_event(entry: StoredEntry) -> Event:
     return Event(
         seq=entry.seq,
         schedule_id=f"sch-{entry.schedule}",

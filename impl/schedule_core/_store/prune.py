@@ -1,12 +1,11 @@
 """Removing old finished schedules and old log entries, in small transactions."""
 
-import threading
 from collections.abc import Callable
 from functools import partial
 
 from .._model.checks import compact
-from .._model.errors import ScheduleError
-from .._runtime.logs import logger
+from . import counters, cursors
+from .chores import Chore
 from .schema import AT_PLACES, value_of
 from .store import Store
 from .transaction import Transaction
@@ -29,24 +28,26 @@ _WINDOW = 250  # schedules looked at together
 _CHUNK = 2000  # entries removed together
 _SHORT = _CHUNK // _WINDOW  # a log that can go in one piece with its schedule
 
+_IS_OLD = "(at <= $cutoff AND seq + 0 <= $passed)"  # and neither the counters nor a cursor still need it
 _CENSUS = f"""
     SELECT $ARRAY(looked_at.place, finished, count(seq),
-        count(CASE WHEN at > $cutoff AND kind <> 'snapshot' THEN 1 END),
-        count(CASE WHEN at <= $cutoff THEN 1 END),
-        count(CASE WHEN at <= $cutoff AND kind NOT IN ('create', 'snapshot') THEN 1 END)) AS line
+        count(CASE WHEN NOT {_IS_OLD} AND kind <> 'snapshot' THEN 1 END),
+        count(CASE WHEN {_IS_OLD} THEN 1 END),
+        count(CASE WHEN {_IS_OLD} AND kind NOT IN ('create', 'snapshot') THEN 1 END)) AS line
     FROM (
         SELECT $PLACE AS place, status NOT IN ('scheduled', 'paused') AS finished
         FROM schedules WHERE $PLACE > $after ORDER BY $PLACE LIMIT {_WINDOW}) AS looked_at
     LEFT JOIN schedule_events ON schedule_events.place = looked_at.place
     GROUP BY looked_at.place, finished"""
-_OLD = "SELECT seq FROM schedule_events WHERE place ${AMONG places} AND at <= $cutoff ORDER BY seq"
+_OLD = f"SELECT seq FROM schedule_events WHERE place ${{AMONG places}} AND {_IS_OLD} ORDER BY seq"
 
 
 def prune(store: Store, age: int, progress: Callable[[int], None] | None = None) -> int:
     """Returns how many schedules were removed. `progress` hears how many more have been looked at."""
     cutoff = store.read(lambda tx: tx.now) - age
+    passed = store.read(cursors.passed_by_all, counters.fold(store))
     removed, after = 0, -(2**63) + 1
-    while census := store.read(Transaction.unordered, _CENSUS, cutoff=cutoff, after=after):
+    while census := store.read(Transaction.unordered, _CENSUS, cutoff=cutoff, passed=passed, after=after):
         spent, trimmed = [], []
         for place, finished, entries, recent, old, old_steps in census:
             after = max(after, place)
@@ -56,7 +57,7 @@ def prune(store: Store, age: int, progress: Callable[[int], None] | None = None)
             if entries > _SHORT if is_spent else old_steps or old > 1:
                 trimmed.append(place)
         if trimmed:
-            old = store.read(Transaction.column, _OLD, places=compact(trimmed), cutoff=cutoff)
+            old = store.read(Transaction.column, _OLD, places=compact(trimmed), cutoff=cutoff, passed=passed)
             # First, so that the log can be verified at every moment.
             store.write(Transaction.append, f"{LOG_SNAPSHOTS}{AT_PLACES} ORDER BY id $LOCK", places=compact(trimmed))
             for start in range(0, len(old), _CHUNK):
@@ -80,24 +81,8 @@ class Retention:
     """Prunes from time to time: ten times in each period, but at least hourly and at most once a second."""
 
     def __init__(self, store: Store, age: int) -> None:
-        self._prune = partial(prune, store, age)
-        self._interval = max(1000, min(age // 10, 3_600_000))
-        self._last: int | None = None
-        self._thread: threading.Thread | None = None
+        self._chore = Chore("pruner", partial(prune, store, age), interval=max(1000, min(age // 10, 3_600_000)))
 
     def enforce(self, now: int, *, wait: bool) -> None:
-        if self._last is not None and abs(now - self._last) < self._interval:
-            return
-        if wait:
-            self._last = now
-            self._prune()
-        elif self._thread is None or not self._thread.is_alive():
-            self._last = now
-            self._thread = threading.Thread(target=self._in_background, name="schedule-pruner", daemon=True)
-            self._thread.start()
-
-    def _in_background(self) -> None:
-        try:
-            self._prune()
-        except ScheduleError as error:  # the driver reports a store that is in trouble
-            logger.debug("pruning stopped early: %s", error)
+        if self._chore.is_due(now):
+            self._chore.start(wait=wait)

@@ -1,9 +1,8 @@
 """Reading records, and counting them."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._model.checks import compact
 from .._model.records import COLUMNS, ScheduleRecord, Stats, Status
 from .._model.times import MS
 from .schema import DELAYED, HELD, NOT_DISPATCHED, READY_AT, WAITING, array
@@ -11,10 +10,15 @@ from .transaction import Reference, Transaction, named
 
 RECORD = array(COLUMNS)
 NO_LIMIT = 2**62
-RUNNING = "running"  # `list` takes it as a status
-_FEW = 2000
 
-_READY = f"{WAITING} AND queue = $queue AND {READY_AT} <= $now"
+READY = f"{WAITING} AND queue = $queue AND {READY_AT} <= $now"
+# The queues in which something is waiting, due or not. It costs one step through an index for each.
+WITH_WORK = f"""
+    WITH RECURSIVE found (name) AS (
+        SELECT (SELECT queue FROM {WAITING} ORDER BY queue LIMIT 1)
+        UNION ALL
+        SELECT (SELECT queue FROM {WAITING} AND queue > name ORDER BY queue LIMIT 1) FROM found WHERE name IS NOT NULL)
+    SELECT name FROM found WHERE name IS NOT NULL"""
 # Whatever is overdue is ready in some queue, or is one of these.
 _OVERDUE_UNREADY = (
     f"{HELD} AND status <> 'paused' AND scheduled_at <= $now",
@@ -27,43 +31,6 @@ def get(tx: Transaction, reference: Reference) -> ScheduleRecord | None:
     return ScheduleRecord(found[0], tx.now) if found else None
 
 
-def page(
-    tx: Transaction, statuses: Collection[str], created_by: str | None, after: int, limit: int
-) -> list[ScheduleRecord]:
-    """Records in creation order. Each stored status is read through its own part of an index."""
-    source = f"schedules ${{USING schedules_status}} WHERE {NOT_DISPATCHED} AND"
-    if created_by is not None:
-        source = "schedules ${USING schedules_creator} WHERE created_by = $created_by AND"
-    waiting, parts, few = {Status.SCHEDULED, Status.OVERDUE}, [], None
-    for status in sorted(set(statuses) - waiting):
-        if status == RUNNING:
-            parts.append(
-                f"{HELD} AND lease_until > $now {'' if created_by is None else 'AND created_by = $created_by'}"
-            )
-        elif status == Status.DISPATCHED and created_by is None:
-            parts.append("schedules WHERE status = 'dispatched'")  # most rows are, so they have no index
-        else:
-            parts.append(f"{source} status = '{status}'")
-    if waiting <= set(statuses):
-        parts.append(f"{source} status = 'scheduled'")
-    elif Status.SCHEDULED in statuses:
-        parts.append(f"{source} status = 'scheduled' AND scheduled_at > $now")
-    elif Status.OVERDUE in statuses:
-        # A few overdue among many are quicker to find by their times than by walking past the rest.
-        few = _few_overdue(tx) if created_by is None else None
-        found = f"{source} status" if few is None else "schedules WHERE id ${AMONG few} AND status || ''"
-        parts.append(f"{found} = 'scheduled' AND scheduled_at <= $now")
-    if Status.DISPATCHED in statuses and set(Status) <= set(statuses) and created_by is None:
-        parts = ["schedules WHERE TRUE"]
-    firsts = " UNION ".join(
-        f"SELECT id FROM (SELECT id FROM {part} AND id > $after ORDER BY id LIMIT $limit) AS part" for part in parts
-    )
-    sql = f"""SELECT (SELECT {RECORD} FROM schedules WHERE id = page.id)
-        FROM ({firsts} ORDER BY id LIMIT $limit) AS page ORDER BY page.id"""
-    stored = tx.arrays(sql, created_by=created_by, after=after, limit=limit, few=compact(few)) if parts else []
-    return [ScheduleRecord(values, tx.now) for values in stored]
-
-
 def stats(tx: Transaction) -> Stats:
     counts = dict.fromkeys(Status, 0)
     sql = f"""SELECT $ARRAY(status, count(*)) FROM schedules ${{USING schedules_status}}
@@ -72,7 +39,7 @@ def stats(tx: Transaction) -> Stats:
     counts[Status.DISPATCHED] = tx.column("SELECT count(*) FROM schedules")[0] - sum(counts.values())
     due: list[int] = []
     unclaimed: list[int] = []
-    for source, queue in _overdue_sources(tx):
+    for source, queue in overdue_sources(tx):
         sql = f"SELECT $ARRAY(count(*), min(scheduled_at), min({READY_AT})) FROM {source}"
         ((count, first_due, first_ready),) = tx.arrays(sql, queue=queue)
         counts[Status.OVERDUE] += count
@@ -95,24 +62,7 @@ def table(tx: Transaction, name: str, columns: Sequence[str]) -> Iterator[list[A
         after = rows[-1][0]
 
 
-def queues_with_work(tx: Transaction) -> Iterator[str]:
-    """Those in which something is waiting, due or not. It costs one step through an index for each."""
-    queues = [""]
-    while queues := tx.column(
-        f"SELECT queue FROM {WAITING} AND queue > $queue ORDER BY queue LIMIT 1", queue=queues[0]
-    ):
-        yield queues[0]
-
-
-def _overdue_sources(tx: Transaction) -> Iterator[tuple[str, str | None]]:
+def overdue_sources(tx: Transaction) -> Iterator[tuple[str, str | None]]:
+    """What follows FROM, each with its `$queue`."""
     yield from ((source, None) for source in _OVERDUE_UNREADY)
-    yield from ((_READY, queue) for queue in queues_with_work(tx))
-
-
-def _few_overdue(tx: Transaction) -> list[int] | None:
-    found: list[int] = []
-    for source, queue in _overdue_sources(tx):
-        found += tx.column(f"SELECT id FROM {source} LIMIT {_FEW}", queue=queue)
-        if len(found) >= _FEW:
-            return None
-    return found
+    yield from ((READY, queue) for queue in tx.column(WITH_WORK))

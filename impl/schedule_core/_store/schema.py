@@ -24,25 +24,35 @@ KEYED = f"key IS NOT NULL AND {UNFINISHED}"
 HAS_SKIPS = f"stretches IS NOT NULL AND {UNFINISHED}"
 TROUBLED = f"""(streak >= {FAILING} OR interruptions >= {STUCK}
     OR gave_up_at IS NOT NULL OR undeclared_at IS NOT NULL OR set_aside_at IS NOT NULL)"""
+# The most pressing trouble of such a row, and since when. One that a user has paused has been seen to.
+TROUBLE = f"""(CASE WHEN NOT {UNFINISHED} THEN CASE WHEN gave_up_at IS NOT NULL THEN 'ended' END
+    WHEN set_aside_at IS NOT NULL THEN 'set_aside' WHEN undeclared_at IS NOT NULL THEN 'undeclared'
+    WHEN status = 'paused' THEN NULL WHEN interruptions >= {STUCK} THEN 'interrupted'
+    WHEN streak >= {FAILING} THEN 'failing' ELSE 'gave_up' END)"""
+TROUBLE_AT = "(coalesce(undeclared_at, gave_up_at, 0))"
 
-# A drain touches only indexes whose order follows the due times, and `schedules_status`.
+# A drain touches only indexes whose order follows the due times or the log, and `schedules_status`.
 INDEXES = (
     f"CREATE INDEX schedules_ready ON schedules (queue, {READY_AT}, id) WHERE {FREE}",
     f"CREATE INDEX schedules_held ON schedules (({LEASED_IN})) WHERE claimed_by IS NOT NULL",
     "CREATE INDEX schedules_delayed ON schedules (timed_at) WHERE delayed_until IS NOT NULL",
     f"CREATE INDEX schedules_skipping ON schedules (high_water) WHERE {HAS_SKIPS}",
     "CREATE INDEX schedules_zoned ON schedules (zone_data) WHERE zone_data IS NOT NULL",
-    f"CREATE INDEX schedules_troubled ON schedules (gave_up_at) WHERE {TROUBLED}",
+    f"CREATE INDEX schedules_troubled ON schedules ({TROUBLE}, {TROUBLE_AT}) WHERE {TROUBLED}",
     f"CREATE INDEX schedules_status ON schedules (status, id) WHERE {NOT_DISPATCHED}",
     "CREATE INDEX schedules_creator ON schedules (created_by, status, id) WHERE created_by IS NOT NULL",
     f"CREATE UNIQUE INDEX schedules_key ON schedules (key) WHERE {KEYED}",
     "CREATE INDEX schedules_key_history ON schedules (key, id) WHERE key IS NOT NULL",
     "CREATE INDEX schedule_events_schedule ON schedule_events (place, seq)",
-    "CREATE INDEX schedule_events_trouble ON schedule_events (outcome, seq) WHERE outcome <> 'done'",
+    "CREATE INDEX schedule_events_outcome ON schedule_events (outcome, seq) WHERE outcome IS NOT NULL",
+    "CREATE INDEX schedule_events_queue ON schedule_events (queue, outcome, seq) WHERE queue IS NOT NULL",
+    "CREATE UNIQUE INDEX schedule_counters_key ON schedule_counters (measure, queue, outcome, bucket)",
     "CREATE INDEX schedule_sets_name ON schedule_sets (name, declared)",
 )
 
 HELD = "schedules ${USING schedules_held} WHERE claimed_by IS NOT NULL"
+IN_FLIGHT = f"{HELD} AND abandoned = 0"  # the log has the end of a run that was abandoned
+HAS_OUTCOME = "coalesce(outcome, '') <> ''"  # spelled so that it leads the planner to no index
 DELAYED = "schedules ${USING schedules_delayed} WHERE delayed_until IS NOT NULL"
 WAITING = f"schedules ${{USING schedules_ready}} WHERE {FREE}"
 AT_PLACES = "schedules $BY_PLACE WHERE $PLACE ${AMONG places}"

@@ -13,6 +13,7 @@ from .._runtime.exiting import on_stop_signal
 from .._runtime.forking import ForkAware, watch
 from .._store import claim, roster
 from .._store.client import Client
+from .._store.counters import Folding
 from .._store.declared import Code, Declarer
 from .._store.prune import Retention
 from .._store.store import Store
@@ -44,6 +45,7 @@ class Worker(ForkAware):
     def __init__(self, store: Store, options: Options, queues: Sequence[str]) -> None:
         self._store, self._options, self.queues = store, options, queues
         self._context = copy_context()  # each run gets a copy
+        self._folding = Folding(store)
         self._closed = False
         self._code: Code | None = None
         self._begin()
@@ -99,7 +101,7 @@ class Worker(ForkAware):
     def sweep(self) -> int:
         if (shell := self.shell) is None:
             return 0
-        self._prune(self._prepare(shell.busy, take_over=True), wait=True)
+        self._tidy(self._prepare(shell.busy, take_over=True), wait=True)
         dispatched = 0
         for place in self._store.read(claim.waiting, self.queues):
             if shell.stopping or shell is not self.shell:
@@ -110,7 +112,7 @@ class Worker(ForkAware):
 
     def claim(self, limit: int) -> list[ScheduleRecord]:
         busy = () if self.shell is None else self.shell.busy
-        self._prune(self._prepare(busy, take_over=limit > 0), wait=False)
+        self._tidy(self._prepare(busy, take_over=limit > 0), wait=False)
         return [held.record for held in self.client.claim(claim.Wanted(self.queues, free=limit, busy=busy))]
 
     def run_forever(self, drain: float) -> None:
@@ -162,8 +164,9 @@ class Worker(ForkAware):
     def _after_poll(self, now: int) -> None:
         if self._declarer is not None:
             self._declarer.enforce(now, self.queues, wait=False)
-        self._prune(now, wait=False)
+        self._tidy(now, wait=False)
 
-    def _prune(self, now: int, *, wait: bool) -> None:
+    def _tidy(self, now: int, *, wait: bool) -> None:
+        self._folding.keep_up(now, wait=wait)
         if self._options.retention is not None:
             self._options.retention.enforce(now, wait=wait)
