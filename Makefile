@@ -54,7 +54,7 @@ $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
 $(OLDEST)/.ready: pyproject.toml tests/rigs/floors.py
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python -m tests.rigs.floors > $(@D)/floors.txt
-	$(@D)/bin/python $(PIP) --constraint $(@D)/floors.txt -e ".[dev]"
+	$(@D)/bin/python $(PIP) --constraint $(@D)/floors.txt -e ".[dev]" "sqlalchemy==2.0.*"
 	@touch $@
 
 # PostgreSQL is resolved alone: beside Python, an older one may be chosen so that they can share libraries.

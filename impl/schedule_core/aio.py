@@ -10,6 +10,8 @@ from inspect import isawaitable
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ._db import Location, name_of
+from ._db.borrowing import Loan
+from ._db.lending import lend
 from ._model.errors import InputError, ScheduleError
 from ._model.records import Event
 from ._model.times import Duration, duration
@@ -31,7 +33,14 @@ def _awaited(
     @wraps(method)
     async def call(self: "AsyncScheduleRegistry", /, *args: P.args, **kwargs: P.kwargs) -> T:
         loop = asyncio.get_running_loop()
-        return await self._elsewhere(lambda: method(self._open(loop), *args, **kwargs))
+        if (connection := kwargs.get("connection")) is None:
+            return await self._elsewhere(lambda: method(self._open(loop), *args, **kwargs))
+
+        def call_with(loan: Loan) -> T:
+            kwargs["connection"] = loan
+            return method(self._open(loop), *args, **kwargs)
+
+        return await lend(connection, call_with)
 
     return call
 

@@ -48,7 +48,7 @@ def test_so_does_a_delete(front, reg, app):
 
 def test_a_refused_call_leaves_the_applications_transaction_as_it_was(db, reg, app):
     app.execute("INSERT INTO orders VALUES ('tea')")
-    items = [{"prompt": "p", "after": 1, "key": "k"}] * 2 + [{"prompt": "p", "after": 0}]
+    items = [{"prompt": "p", "after": 1, "key": "k"}] * 2 + [{"prompt": "p", "at": "2001-01-01T00:00:00Z"}]
     with refused("not_future"):
         reg.create_many(items, connection=app)
     assert orders(db) == 0

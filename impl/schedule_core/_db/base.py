@@ -42,7 +42,7 @@ class Database(ForkAware, ABC):
 
     @abstractmethod
     def join(self, connection: Any, *, writes: bool = True) -> AbstractContextManager[Session]:
-        """An all-or-nothing part of the transaction on the application's own connection."""
+        """An all-or-nothing part of the transaction on the application's own connection. See `borrowing`."""
 
     @abstractmethod
     def migration(self) -> AbstractContextManager[Migration]:

@@ -1,10 +1,10 @@
-"""Sending statements and reading their answers, on our own connections and on the application's."""
+"""Sending statements and reading their answers. `application` does it on connections that are not ours."""
 
 import selectors
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg import errors, postgres
@@ -25,39 +25,34 @@ _READERS: dict[int, Callable[[bytes], Any]] = {
 }
 
 
-class Answer:
+class Answer(NamedTuple):
     """To the last of the statements that were sent together."""
 
-    def __init__(self, result: PGresult) -> None:
-        self._result = result
-        self.changed = result.command_tuples or 0
+    columns: Sequence[list[Any]]
+    changed: int
 
-    def column(self, index: int = 0) -> list[Any]:
-        read, get = _READERS.get(self._result.ftype(index), bytes.decode), self._result.get_value
-        return [None if (value := get(row, index)) is None else read(value) for row in range(self._result.ntuples)]
+    def column(self) -> list[Any]:
+        return self.columns[0]
 
     def row(self) -> list[Any]:
-        return [self.column(index)[0] for index in range(self._result.nfields)]
+        return [column[0] for column in self.columns]
+
+
+def answer(result: PGresult) -> Answer:
+    def column(index: int) -> list[Any]:
+        read, get = _READERS.get(result.ftype(index), bytes.decode), result.get_value
+        return [None if (value := get(row, index)) is None else read(value) for row in range(result.ntuples)]
+
+    return Answer([column(index) for index in range(result.nfields)], result.command_tuples or 0)
 
 
 class Channel(ABC):
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
-        self._cursor = psycopg.ClientCursor(connection)
-
     @abstractmethod
-    def run(self, sql: str, parameters: Parameters | None = None) -> Answer:
-        """One round trip, of any number of statements. Parameters are written `%(name)s`, as for psycopg."""
+    def run(self, sql: str, parameters: Parameters | None = None, *, first: str = "") -> Answer:
+        """Parameters are written `%(name)s`, as for psycopg, whose errors it raises.
 
-
-class ApplicationChannel(Channel):
-    """It goes through psycopg, so the application's locking, transaction and time-outs apply."""
-
-    def run(self, sql: str, parameters: Parameters | None = None) -> Answer:
-        self._cursor.execute(sql, parameters)
-        while self._cursor.nextset():
-            pass
-        assert self._cursor.pgresult is not None
-        return Answer(self._cursor.pgresult)
+        `first` is any number of statements, each with its semicolon. They share the round trip if the driver allows.
+        """
 
 
 class OwnChannel(Channel):
@@ -68,12 +63,12 @@ class OwnChannel(Channel):
 
     def __init__(self, connection: psycopg.Connection[Any], each: str = "") -> None:
         """`each` goes before all that is sent."""
-        super().__init__(connection)
+        self._cursor = psycopg.ClientCursor(connection)
         self._pgconn, self._each = connection.pgconn, each
 
-    def run(self, sql: str, parameters: Parameters | None = None) -> Answer:
+    def run(self, sql: str, parameters: Parameters | None = None, *, first: str = "") -> Answer:
         sql = sql if parameters is None else self._cursor.mogrify(sql, parameters)
-        self._pgconn.send_query((self._each + sql).encode())
+        self._pgconn.send_query((self._each + first + sql).encode())
         while self._pgconn.flush():
             self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
         last = None
@@ -89,7 +84,7 @@ class OwnChannel(Channel):
         assert last is not None
         if last.status == ExecStatus.FATAL_ERROR:
             raise _error(last)
-        return Answer(last)
+        return answer(last)
 
     def _next_result(self) -> PGresult | None:
         while self._pgconn.is_busy():
@@ -120,8 +115,12 @@ def notifications(pgconn: PGconn) -> list[bytes]:
 def _error(result: PGresult) -> psycopg.Error:
     state = result.error_field(DiagnosticField.SQLSTATE)
     message = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+    return error_for(state.decode() if state else None, message.decode(errors="replace"))
+
+
+def error_for(sqlstate: str | None, message: str) -> psycopg.Error:
     try:
-        kind = errors.lookup(state.decode()) if state else psycopg.OperationalError
+        kind = errors.lookup(sqlstate) if sqlstate else psycopg.OperationalError
     except KeyError:
         kind = psycopg.DatabaseError
-    return kind(message.decode(errors="replace"))
+    return kind(message)

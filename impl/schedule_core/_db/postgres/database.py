@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 
 import psycopg
 from psycopg import errors
-from psycopg.pq import PipelineStatus, TransactionStatus
+from psycopg.pq import TransactionStatus
 from psycopg.sql import quote
 
 from ..._model.errors import InputError, ScheduleError
@@ -13,8 +13,8 @@ from ..._runtime.forking import no_fork
 from ..base import Conflict, Database, Mode
 from ..migration import Migration
 from ..session import Session
-from . import address, transactions
-from .channel import ApplicationChannel, OwnChannel
+from . import address, application, transactions
+from .channel import OwnChannel
 from .listener import Listener
 from .migration import migration
 from .pool import Connection, Pool
@@ -95,23 +95,17 @@ class Postgres(Database):
 
     @contextmanager
     def join(self, connection: object, *, writes: bool = True) -> Iterator[Session]:
-        if not isinstance(connection, psycopg.Connection):
-            raise InputError(
-                "invalid_rule", f"connection must be a psycopg.Connection, not {type(connection).__name__}"
-            )
-        isolation = None
+        theirs, isolation = application.channel_for(connection), None
         try:
-            if not connection.closed and connection.info.pipeline_status != PipelineStatus.OFF:
-                raise InputError("invalid_rule", "connection is in pipeline mode: call this outside its pipeline()")
             # Unless it autocommits, this begins its transaction, which makes our part a savepoint.
             look = f"SELECT {_IDENTITY}, current_setting('transaction_isolation')"
-            identity, isolation = ApplicationChannel(connection).run(look).row()
+            identity, isolation = theirs.run(look).row()
             if identity != self._identity:  # ours changes when the server restarts
                 with self.session(Mode.READ) as ours:
                     (self._identity,) = ours.channel.run(f"SELECT {_IDENTITY}").row()
             if identity != self._identity:
                 raise InputError("invalid_rule", f"connection is not to this registry's database, {self.name}")
-            with transactions.joined(connection, self._search, writes=writes) as session:
+            with transactions.joined(theirs, self._search, writes=writes) as session:
                 yield session
         except psycopg.Error as error:
             # At a stricter level a second try would see the same snapshot, and lose again.

@@ -17,7 +17,7 @@ from ..session import Rows, Session
 from ..tables import TABLES
 from . import transactions
 from .address import identifier
-from .channel import ApplicationChannel
+from .application import channel_for
 from .pool import Connection
 from .session import DIALECT, PostgresSession
 
@@ -56,7 +56,7 @@ _TRIGGERS = """SELECT json_build_array(tgname, CASE tgenabled WHEN 'A' THEN 'ALW
 @contextmanager
 def migration(connection: Connection, search: str) -> Iterator[Migration]:
     """Those who wait hold no transaction, so they leave a pooler's connections free."""
-    channel = ApplicationChannel(connection)
+    channel = channel_for(connection)
     while not channel.run(f"BEGIN ISOLATION LEVEL READ COMMITTED; {search} {_TURN}").column()[0]:
         channel.run("ROLLBACK")
         sleep(TURN_RETRY_INTERVAL)

@@ -40,8 +40,11 @@ class PostgresSession(Session):
         self.channel, self.server_time = channel, server_time
 
     def finish(self, sql: str) -> None:
-        """Send the announcement, if there is one, in the same round trip as `sql`."""
-        self.channel.run(sql if self.due is None else f"NOTIFY schedule_core, '{self.due:d}'; {sql}")
+        self.channel.run(sql, first=self.announcement())
+
+    def announcement(self) -> str:
+        """SQL to send with the commit, if there is anything to tell other processes."""
+        return "" if self.due is None else f"NOTIFY schedule_core, '{self.due:d}';"
 
     def execute(self, sql: str, parameters: Parameters) -> int:
         return self.channel.run(DIALECT.render(sql), parameters).changed
@@ -66,7 +69,7 @@ class PostgresSession(Session):
         return self._numbered(sql, "schedule_events", parameters)
 
     def _numbered(self, sql: str, table: str, parameters: Parameters) -> list[int]:
-        sql = f"WITH new AS ({sql} RETURNING {_NUMBERS[table]} AS number) SELECT json_agg(number) FROM new"
+        sql = f"WITH new AS ({sql} RETURNING {_NUMBERS[table]} AS n) SELECT CAST(json_agg(n) AS text) FROM new"
         return sorted(json.loads(self.column(sql, parameters)[0] or "[]"))
 
     def update_schedules(self, columns: Sequence[str], rows: Rows) -> None:

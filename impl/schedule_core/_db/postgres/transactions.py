@@ -9,7 +9,8 @@ from psycopg.sql import quote
 
 from ..base import PATIENCE, Mode
 from . import channel, horizon
-from .channel import ApplicationChannel, Channel, OwnChannel
+from .application import ApplicationChannel
+from .channel import Channel, OwnChannel
 from .pool import Connection
 from .session import PostgresSession
 
@@ -25,6 +26,7 @@ PLANS = dict.fromkeys(("jit", "enable_seqscan", "enable_bitmapscan", "enable_sor
 _BORROWED = ("search_path", "client_encoding")
 _SAVE = ", ".join(f"set_config('schedule_core.{name}', current_setting('{name}'), true)" for name in _BORROWED)
 _RESTORE = ", ".join(f"set_config('{name}', current_setting('schedule_core.{name}'), true)" for name in _BORROWED)
+_SAVEPOINT = ("SAVEPOINT schedule_core", "RELEASE schedule_core", "ROLLBACK TO schedule_core; RELEASE schedule_core")
 
 
 def _set(**values: object) -> str:
@@ -68,16 +70,22 @@ def own(connection: Connection, mode: Mode, search: str, *, patient: bool) -> It
 
 
 @contextmanager
-def joined(connection: Connection, search: str, *, writes: bool) -> Iterator[PostgresSession]:
-    """A savepoint in the application's transaction. If it is rolled back, so are the settings."""
-    with connection.transaction():
-        begin = f"SELECT {_SAVE}; {search}{_set(client_encoding='UTF8')}"
-        yield (session := _writer(ApplicationChannel(connection), begin, horizon.MARK_ONCE if writes else "NULL"))
-        session.finish(f"SELECT {_RESTORE}")
+def joined(server: ApplicationChannel, search: str, *, writes: bool) -> Iterator[PostgresSession]:
+    """A savepoint in the application's transaction, or a whole one if it autocommits. A rollback undoes settings."""
+    begin, end, undo = _SAVEPOINT if server.in_transaction else ("BEGIN", "COMMIT", "ROLLBACK")
+    try:
+        server.command(f"{begin}; SELECT {_SAVE}; {_set(client_encoding='UTF8')}")
+        with server.loan.cancellable(in_mid_statement=True):
+            yield (session := _writer(server, search, horizon.MARK_ONCE if writes else "NULL"))
+        server.command(f"{session.announcement()} SELECT {_RESTORE}; {end}")
+    except BaseException:
+        with suppress(psycopg.Error):  # the connection is lost, and its transaction with it
+            server.command(undo)
+        raise
 
 
 def _writer(server: Channel, begin: str, effects: str) -> PostgresSession:
-    now, granted, *_ = server.run(f"{begin} SELECT {CLOCK}, {horizon.MAY_MARK}, {effects}").row()
+    now, granted, *_ = server.run(f"SELECT {CLOCK}, {horizon.MAY_MARK}, {effects}", first=begin).row()
     if not granted:
         raise horizon.missing_grant(server, horizon.LOG_SEQUENCE)
     return PostgresSession(server, now)

@@ -4,12 +4,14 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from ..._model.errors import InputError, ScheduleError
 from ..._runtime.clock import monotonic, sleep
 from ..._runtime.forking import no_fork
 from ..base import PATIENCE, Database, Mode
+from ..borrowing import AIOSQLITE, SQLITE3, borrow
 from ..migration import Migration
 from ..session import Session
 from . import application
@@ -42,6 +44,7 @@ class SQLite(Database):
             self._file = identity(self.name)
         self._displaced: str | None = None  # the first of its files that was found deleted, moved or replaced
         self._presence = Presence(self.name)
+        self._wake: Callable[[int], None] | None = None  # this registry's own worker
         self._turns = Turns(self.name)
         self._checkpointer = Checkpointer(self.name, self._checkpoint)
         super().__init__()
@@ -165,25 +168,32 @@ class SQLite(Database):
 
     @contextmanager
     def join(self, connection: Any, *, writes: bool = True) -> Iterator[Session]:
-        if not isinstance(connection, sqlite3.Connection):
-            raise InputError(
-                "invalid_rule", f"connection must be a sqlite3.Connection, not {type(connection).__name__}"
-            )
-        with mapping_errors(self.name):
+        borrowed = borrow(connection, SQLITE3, AIOSQLITE)
+        with mapping_errors(self.name), application.as_sqlite3(borrowed) as theirs:
             with self._connection(monotonic() + PATIENCE) as ours:
                 ours.look_for_overwriting()
                 self._refuse_if_displaced(ours.displaced_file())
-            if not application.is_connected_to(connection, self.name):
+            if not application.is_connected_to(theirs, self.name):
                 raise InputError("invalid_rule", f"connection is not to this registry's database, {self.name}")
             if not writes:
-                yield SQLiteSession(connection)
+                yield SQLiteSession(theirs)
                 return
-            if not connection.in_transaction:
+            if not theirs.in_transaction:
                 self._checkpointer.empty_if_long()
-            with application.savepoint(connection):
+            # It holds the write lock by then, so no statement waits.
+            with application.savepoint(theirs), borrowed.loan.cancellable(in_mid_statement=False):
                 self._require_write_lock_is_taken()
-                yield SQLiteSession(connection)
+                yield (session := SQLiteSession(theirs))
             self._checkpointer.before_application_commit()
+            if session.due is not None and theirs.in_transaction:
+                borrowed.on_commit(partial(self._wake_all, session.due))
+            elif session.due is not None:
+                self._wake_all(session.due)
+
+    def _wake_all(self, due: int) -> None:
+        self._presence.announce(due)
+        if self._wake is not None:
+            self._wake(due)
 
     def _require_write_lock_is_taken(self) -> None:
         with self._connection(monotonic() + PATIENCE) as ours:
@@ -192,6 +202,7 @@ class SQLite(Database):
                 raise unusable(self.name, "connection was opened before the file was replaced: connect again")
 
     def listen(self, worker: str, wake: Callable[[int], None]) -> None:
+        self._wake = wake
         self._presence.listen(worker, wake)
 
     def enrol(self, worker: str) -> None:
@@ -204,6 +215,7 @@ class SQLite(Database):
         self._presence.forget(dead)
 
     def close(self, leases_last: float = 0) -> None:
+        self._wake = None
         self._checkpointer.flush()
         super().close()
         self._presence.leave(leases_last)
@@ -224,5 +236,5 @@ class SQLite(Database):
         super().before_fork()
 
     def in_child(self) -> None:
-        self._turns = Turns(self.name)
+        self._turns, self._wake = Turns(self.name), None
         self._checkpointer.in_child()
