@@ -1,4 +1,4 @@
-"""Runs under release 0.1, and does as its parent says. The parent uses `contents` under this release too."""
+"""Runs under release 0.1, and does as its parent says. The parent uses `contents` and `go_on` under this release too."""
 
 import json
 import random
@@ -67,6 +67,16 @@ def live(db, clock, seed, steps):
         with suppress(schedule_core.InputError):
             step()
     return registry, attempts
+
+
+def go_on(registry, clock):
+    """Work for three hours. Returns the occurrences that ran."""
+    ran = []
+    for _ in range(18):
+        clock.advance(600)
+        while records := registry.claim(100):
+            ran += [f"{record.id} {record.occurrence_at}" for record in records if registry.complete(record)]
+    return sorted(ran)
 
 
 def failure(call):

@@ -6,7 +6,7 @@ import pytest
 
 from schedule_core import copy, migrate, verify
 from schedule_core._db.tables import TABLES
-from tests.formats.old_process import HOUR, contents
+from tests.formats.old_process import HOUR, contents, go_on
 from tests.rigs.stores import is_postgres, sql
 
 
@@ -65,6 +65,21 @@ def test_any_past_is_kept_whole_and_verifies_across_both_formats(db, old_release
     assert verify(db) == []
     completed = sql(db, "SELECT schedule, occurrence_at FROM schedule_events WHERE kind = 'dispatch'")
     assert len(completed) == len(set(completed))
+
+
+@pytest.mark.parametrize("number", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 4))])
+def test_a_migrated_store_runs_what_the_old_release_would_have_run(path, old_release, registries, clock, seed, number):
+    control, migrated = old_release(f"{path}-control"), old_release(path)
+    for old in control, migrated:
+        old(f"live(db, clock, {seed + number}, 300)\nNone")
+    clock.set(migrated("clock.now.isoformat()"))
+    assert migrate(path)
+    expected = control("go_on(ScheduleRegistry(db, now=clock), clock)")
+    registry = registries(path, now=clock)
+    # 0.1 dropped a run in flight if its schedule was resumed meanwhile, and the lease was then lost.
+    in_flight = {f"{record.id} {record.occurrence_at}" for record in registry.list() if record.claimed_by}
+    ran = go_on(registry, clock)
+    assert expected and [run for run in ran if run in expected or run not in in_flight] == expected
 
 
 def test_what_was_begun_or_added_is_still_owed_and_runs_once(after, db, clock):

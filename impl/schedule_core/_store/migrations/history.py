@@ -90,7 +90,7 @@ class _History:
                 if self.run is None and _detail(entry, "skipped_from") is not None:
                     self.attempts = 0
             case "snapshot" if type(attempts := _detail(entry, "attempt")) is int:
-                self.attempts = attempts
+                self.attempts, self.run = attempts, self.run if _detail(entry, "claimed_by") else None
                 if type(failures := _detail(entry, "failures")) is int:
                     self.streak = max(self.streak, failures)
 
