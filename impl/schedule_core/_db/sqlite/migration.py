@@ -94,6 +94,10 @@ class _Migration(Migration):
     @contextmanager
     def changes(self) -> Iterator[Changes]:
         self._database.prepare()
+        # Or a table would be sorted in memory, and what a statement overwrites kept there. The second is settled as a
+        # transaction begins. The store is not open yet, so it has only this one connection.
+        with self.read() as session:
+            session.execute("PRAGMA temp_store=FILE", {})
         with self._database.session(Mode.DURABLE) as session:
             yield (changes := SQLiteChanges(session))
             changes.finish()

@@ -28,7 +28,6 @@ class SQLiteChanges(Changes):
         self._run_many = session.connection.executemany
         self._attached: list[str] = []
         session.connection.create_function("place_of", 2, place_of)
-        self._run("PRAGMA temp_store=FILE")  # or a whole table would be sorted in memory
         self._run("PRAGMA ignore_check_constraints=ON")  # a damaged row is kept as it is
 
     @contextmanager
