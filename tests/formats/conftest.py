@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,12 @@ from tests.rigs.stores import is_postgres, sql
 
 RELEASE = "e68e3b8"
 HERE = Path(__file__).parent
+
+
+def pytest_collection_modifyitems(items):
+    both = [item for item in items if item.get_closest_marker("postgres") and "old_release" in item.fixturenames]
+    if both and version("psycopg").startswith("3.2."):  # 0.1 needs 3.3
+        items[:] = [item for item in items if item not in both]
 
 
 @pytest.fixture

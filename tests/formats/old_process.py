@@ -61,9 +61,10 @@ def live(db, clock, seed, steps):
         lambda: registry.pause(some()): 1,
         lambda: registry.resume(some()): 3,
         lambda: registry.delete(some()): 1,
-        lambda: registry.prune(3 * HOUR): 0.3,
     }
-    for step in rng.choices(list(weights), list(weights.values()), k=steps):
+    chosen = rng.choices(list(weights), list(weights.values()), k=steps)
+    chosen.insert(steps // 2, lambda: registry.prune(2 * HOUR))
+    for step in chosen:
         with suppress(schedule_core.InputError):
             step()
     return registry, attempts
@@ -89,6 +90,9 @@ def failure(call):
 
 if __name__ == "__main__":
     db, clock = sys.argv[1], ManualClock("2030-01-01T00:00:00Z")
+    if "://" not in db:  # 0.1 counts on a subquery's JSON staying JSON, which a newer SQLite does not promise
+        pruning = schedule_core.store.pruning
+        pruning._CENSUS = pruning._CENSUS.replace("), (", "), json((").replace("schedules.id)", "schedules.id))")
     for line in sys.stdin:
         *_statements, _last = dedent(json.loads(line)).strip().splitlines()
         exec("\n".join(_statements))

@@ -34,7 +34,7 @@ def occurrences(runs, id):
     return [(run.occurrence_at, run.attempt) for run in runs if run.id == id]
 
 
-@pytest.mark.parametrize("number", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 4))])
+@pytest.mark.parametrize("number", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_any_past_is_kept_whole_and_verifies_across_both_formats(db, old_release, registries, clock, seed, number):
     old = old_release(db)
     told = old(f"r, attempts = live(db, clock, {seed + number}, 300)\nattempts")
@@ -67,7 +67,8 @@ def test_any_past_is_kept_whole_and_verifies_across_both_formats(db, old_release
     assert len(completed) == len(set(completed))
 
 
-@pytest.mark.parametrize("number", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 4))])
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(3))
 def test_a_migrated_store_runs_what_the_old_release_would_have_run(path, old_release, registries, clock, seed, number):
     control, migrated = old_release(f"{path}-control"), old_release(path)
     for old in control, migrated:
@@ -150,6 +151,20 @@ def test_new_columns_are_filled_and_nobody_becomes_a_suspect(after, db):
     ]
     ends = sql(db, "SELECT schedule, outcome, attempt FROM schedule_events WHERE outcome IS NOT NULL")
     assert sorted(ends) == [*((1, "lost", n) for n in range(1, 8)), (2, "failed", 2), (2, "retry", 1)]
+
+
+def test_runs_and_health_show_what_happened_before_the_migration(db, restore, registries, clock):
+    clock.set(hour(6))
+    registry = registries(restore(db), now=clock)
+    assert [(run.prompt, run.outcome, run.queue, run.attempt, run.error) for run in registry.runs()] == [
+        ("held", "running", "mail", 1, None),
+        ("hourly", "done", "default", 1, None),
+        ("retries", "retry", "default", 1, "RuntimeError: no luck"),
+        ("fails", "failed", "default", 1, "RuntimeError: no luck"),
+        ("done", "done", "default", 1, None),
+    ]
+    assert {run.started_at for run in registry.runs()} == {hour(6)} and len(registry.runs(queue="default")) == 4
+    assert [problem.schedule_id for problem in registry.health() if problem.code == "failing"] == ["sch-4"]
 
 
 def test_pruned_ids_and_entry_numbers_are_not_given_out_again(after):

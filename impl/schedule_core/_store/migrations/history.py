@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._db.migration import Changes
 from ..._model.checks import compact
@@ -21,7 +21,13 @@ _SAME_FOR_ALL = {("create",), ("create", "delete")}
 _SAME_FOR_ONE_SHOTS = _SAME_FOR_ALL | {("create", "claim"), ("create", "claim", "dispatch")}
 _LONGEST_SAME = max(map(len, _SAME_FOR_ONE_SHOTS))
 
-_RunColumns = tuple[str | None, int | None, int | None]  # outcome, attempt and claimed_at
+_QUEUES = "SELECT $ARRAY(id, CAST(queue AS TEXT)) AS line FROM schedules WHERE id ${AMONG ids}"
+
+
+class _RunColumns(NamedTuple):
+    outcome: str | None = None
+    attempt: int | None = None
+    claimed_at: int | None = None
 
 
 @dataclass(slots=True)
@@ -54,16 +60,16 @@ class _History:
     def _run_columns(self, entry: StoredEntry) -> _RunColumns | None:
         if entry.kind == "claim":
             self.run = self.attempts + 1, entry.at
-            return None, self.attempts + 1, None
+            return _RunColumns(attempt=self.attempts + 1)
         if entry.kind == "missed":
-            return "missed", None, None
+            return _RunColumns("missed")
         if entry.kind not in _OUTCOMES or (entry.kind == "delete" and self.run is None):
             return None
         (attempt, claimed_at), self.run = self.run or (max(self.attempts, 1), None), None
         reason = _detail(entry, "reason") if entry.kind == "release" else None
         if reason == "unstarted":
             return None
-        return "interrupted" if reason == "interrupted" else _OUTCOMES[entry.kind], attempt, claimed_at
+        return _RunColumns("interrupted" if reason == "interrupted" else _OUTCOMES[entry.kind], attempt, claimed_at)
 
     def _count(self, entry: StoredEntry) -> None:
         match entry.kind:
@@ -107,13 +113,13 @@ class _Writer:
 
     def __init__(self, changes: Changes, tx: Transaction) -> None:
         self._changes, self._tx = changes, tx
-        self._runs: list[tuple[Any, ...]] = []
+        self._runs: list[tuple[StoredEntry, _RunColumns]] = []
         self._troubles: list[tuple[Any, ...]] = []
         self._leases: list[tuple[int, int]] = []
         self._snapshots: list[int] = []
 
-    def add_run(self, seq: int, columns: _RunColumns) -> None:
-        self._runs.append((*columns, seq))
+    def add_run(self, entry: StoredEntry, columns: _RunColumns) -> None:
+        self._runs.append((entry, columns))
         if len(self._runs) >= _BATCH:
             self.flush()
 
@@ -130,7 +136,10 @@ class _Writer:
 
     def flush(self) -> None:
         update = self._changes.update
-        update("schedule_events", ("outcome", "attempt", "claimed_at"), "seq", self._runs)
+        # 0.1 did not log where a run took place, so it counts for the queue that its schedule is in now.
+        queues = dict(self._tx.unordered(_QUEUES, ids=compact(list({entry.schedule for entry, _ in self._runs}))))
+        runs = [(*run, run.outcome and queues.get(entry.schedule), entry.seq) for entry, run in self._runs]
+        update("schedule_events", (*_RunColumns._fields, "queue"), "seq", runs)
         update("schedules", ("streak", "gave_up_at", "set_aside_at"), "id", self._troubles)
         update("schedules", ("claimed_at",), "id", self._leases)
         if self._snapshots:
@@ -145,6 +154,6 @@ def carry_over(changes: Changes, tx: Transaction) -> None:
         history = _History()
         for entry in entries:
             if (columns := history.read(entry)) is not None:
-                writer.add_run(entry.seq, columns)
+                writer.add_run(entry, columns)
         writer.add_schedule(id, place, history)
     writer.flush()
