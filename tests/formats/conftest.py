@@ -19,6 +19,8 @@ HERE = Path(__file__).parent
 
 def pytest_collection_modifyitems(items):
     both = [item for item in items if item.get_closest_marker("postgres") and "old_release" in item.fixturenames]
+    for item in both:  # each needs a new database, and a new process that loads psycopg
+        item.add_marker(pytest.mark.slow)
     if both and version("psycopg").startswith("3.2."):  # 0.1 needs 3.3
         items[:] = [item for item in items if item not in both]
 

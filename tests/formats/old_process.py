@@ -1,4 +1,4 @@
-"""Runs under release 0.1, and does as its parent says. The parent uses `contents` and `go_on` under this release too."""
+"""Runs under release 0.1, as its parent says. The parent uses `contents` and `go_on` under this release too."""
 
 import json
 import random
