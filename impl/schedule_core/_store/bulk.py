@@ -24,8 +24,9 @@ _LOG_CLAIMS = f"""
     SELECT id, $PLACE, 'claim', $now, claimed_by, token, occurrence_at, scheduled_at, attempt FROM {AT_PLACES}"""
 
 # A first try that nothing has troubled, at the only occurrence that the schedule owes.
+# With a plain `status`, PostgreSQL might look for these rows among all that are scheduled.
 CAN_COMPLETE = """
-    status = 'scheduled' AND losses + streak + interruptions + stopping + abandoned = 0
+    status || '' = 'scheduled' AND losses + streak + interruptions + stopping + abandoned = 0
     AND coalesce(tried_at, gave_up_at, set_aside_at) IS NULL AND coalesce(last_error, moved_from) IS NULL
     AND CASE WHEN next_at IS NULL THEN owed IS NULL AND scheduled_at = occurrence_at AND previous_at IS NULL
         ELSE owed = '[[' || occurrence_at || ',' || (occurrence_at + spread_by) || ']]' END"""
