@@ -24,8 +24,8 @@ def add(db, status, due, count=GROUP):
             INSERT INTO schedules (status, scheduled_at, added_at, created_by, key, queue, rule, prompt)
             SELECT '{status}', {due} + n, 0, 'ann', gen_random_uuid(), 'default', '{{"after":1}}', 'x'
             FROM generate_series(1, {count}) AS n RETURNING id)
-        INSERT INTO schedule_events (schedule, kind, at, token, scheduled_at)
-        SELECT id, 'create', 0, 0, 0 FROM new""",
+        INSERT INTO schedule_events (schedule, place, kind, at, token, scheduled_at, outcome, queue)
+        SELECT id, id, 'dispatch', 0, 0, 0, 'done', 'default' FROM new""",
     )
 
 
@@ -52,7 +52,20 @@ def walks(scan):
     return rows > MOST_ROWS or pages > MOST_PAGES + 4 * rows
 
 
+def watching_calls(registry):
+    for id, outcome, queue in product((None, "mine"), (None, "done", "failed"), (None, "default", "other")):
+        for more in ({}, {"before": 2 * GROUP}, {"since": 60}):
+            registry.runs(id, outcome=outcome, queue=queue, limit=5, **more)
+    assert registry.last_outcomes(["sch-1", "mine"]) and registry.metrics().runs
+    assert registry.workers() and registry.queues(count_to=5) and registry.health()
+    assert registry.acknowledge("alerts", registry.next_event("alerts", kind="retry"))
+    for status, queue in product((None, "scheduled", "overdue"), (None, "default", "other")):
+        registry.list(status=status, queue=queue, order="next", limit=5)
+    assert registry.list(queue="other", limit=5) == []
+
+
 def everyday_calls(registry, clock, application):
+    assert registry.next_event("alerts") is None
     for connection in (None, application):
         registry.create("a", after=1, key="mine", created_by="bob", connection=connection)
         registry.create("b", every=600, key="mine", connection=connection)
@@ -65,11 +78,13 @@ def everyday_calls(registry, clock, application):
     registry.update("mine", prompt="e")
     statuses = (None, "all", "paused", "dispatched", "cancelled", "failed")
     for status, creator, after in product(statuses, (None, "ann", "bob"), (None, f"sch-{2 * GROUP}")):
-        registry.list(status=status, created_by=creator, after_id=after, limit=5)
+        if (status, creator) != ("dispatched", None):  # these have no index, which spares every drain one
+            registry.list(status=status, created_by=creator, after_id=after, limit=5)
     assert len(registry.events(after_seq=2 * GROUP, limit=5)) == 5
     assert registry.next_due()
     done, failed, _ = registry.claim(3)
     assert registry.renew(done) and registry.complete(done) and registry.retry(failed)
+    watching_calls(registry)
     clock.advance(61)
     assert registry.claim(3)
     clock.rewind(30)
@@ -93,6 +108,9 @@ def test_no_call_walks_the_table(server, registries, clock, monkeypatch, reached
             vacuum.execute("VACUUM schedules")
     for status, due in (("dispatched", 0), ("scheduled", 2**42), ("scheduled", 0)):
         add(db, status, due)
+    sql(
+        db, "INSERT INTO schedule_cursors (name, passed, used_at) SELECT '', max(seq), 0 FROM schedule_events"
+    )  # folded
 
     def explained(connection):
         connection.execute(EXPLAIN)

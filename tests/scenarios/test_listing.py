@@ -18,6 +18,7 @@ def in_pages(registry, order, **filters):
     return [rec.id for rec in seen]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("few", [2, 2000])
 def test_pages_hold_just_what_matches_in_either_order(worker, clock, monkeypatch, few):
     monkeypatch.setattr(listing, "_FEW", few)

@@ -20,7 +20,7 @@ _DAY = 86_400_000
 _LISTED = 5  # more problems of one kind than this become one
 _COUNTED = 100
 _SKEW = 60_000  # by which the log may be ahead of the clock
-_LATELY = 100  # entries. Once the log has gone on this far, the clock counts as corrected
+_LATELY = 50  # entries. Once the log has gone on this far, the clock counts as corrected
 
 
 class _Kind(NamedTuple):

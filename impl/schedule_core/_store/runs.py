@@ -92,7 +92,7 @@ def _ended(tx: Transaction, wanted: Wanted, place: int | None) -> Iterator[int]:
         sources = [f"schedule_events ${{USING schedule_events_outcome}} WHERE outcome = {each}" for each in endings]
     else:
         source = "schedule_events ${USING schedule_events_queue} WHERE queue = $queue"
-        sources = [f"{source} AND outcome = {each}" for each in endings]
+        sources = [f"{source} AND outcome || '' = {each}" for each in endings]
     parts = " UNION ALL ".join(
         f"SELECT * FROM (SELECT seq, at FROM {source} AND seq < $before ORDER BY seq DESC LIMIT $count) AS part"
         for source in sources

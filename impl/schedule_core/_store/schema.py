@@ -45,7 +45,8 @@ INDEXES = (
     "CREATE INDEX schedules_key_history ON schedules (key, id) WHERE key IS NOT NULL",
     "CREATE INDEX schedule_events_schedule ON schedule_events (place, seq)",
     "CREATE INDEX schedule_events_outcome ON schedule_events (outcome, seq) WHERE outcome IS NOT NULL",
-    "CREATE INDEX schedule_events_queue ON schedule_events (queue, outcome, seq) WHERE queue IS NOT NULL",
+    # An expression, or PostgreSQL might serve a query for one queue from the index above.
+    "CREATE INDEX schedule_events_queue ON schedule_events (queue, (outcome || ''), seq) WHERE queue IS NOT NULL",
     "CREATE UNIQUE INDEX schedule_counters_key ON schedule_counters (measure, queue, outcome, bucket)",
     "CREATE INDEX schedule_sets_name ON schedule_sets (name, declared)",
 )
