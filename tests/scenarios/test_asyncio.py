@@ -261,3 +261,22 @@ async def test_an_async_hook_is_awaited_and_a_manual_clock_drives_this_front_too
         await reg.create("p", every=DAY)
         assert await clock.run_async(reg, 7 * DAY) == 7
     assert sorted(heard) == ["claim"] * 7 + ["create"] + ["dispatch"] * 7
+
+
+def test_a_coroutine_from_a_plain_executor_is_not_reported_as_a_thread_past_its_timeout(path, caplog):
+    async def main():
+        ended = asyncio.Event()
+
+        async def hang():
+            try:
+                await asyncio.Event().wait()
+            finally:
+                await asyncio.sleep(0.1)  # its clean-up outlasts the timeout
+                ended.set()
+
+        async with AsyncScheduleRegistry(path, executor=lambda rec: hang()) as reg:
+            await reg.create("hang", after=0, timeout=0.1, max_attempts=1)
+            await ended.wait()
+
+    asyncio.run(main())
+    assert "cancelled at its timeout" in caplog.text and "a thread cannot be stopped" not in caplog.text

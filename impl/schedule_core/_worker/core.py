@@ -119,8 +119,8 @@ class Core:
                 self._hear_failure(error, now)
             case Wake(due):
                 self._due, self._woken = min(self._due, due), min(self._woken, due)
-            case Began(claim) if claim.timeout is not None:
-                self._ledger.watch(claim, now.tick + claim.timeout / 1000)
+            case Began(claim, on_thread) if claim.timeout is not None:
+                self._ledger.watch(claim, now.tick + claim.timeout / 1000 if on_thread else _NEVER)
             case SweepBegan(claim):
                 self._ledger.add_swept(claim)
                 self._poll_at = min(self._poll_at, now.tick + self._poll_every)

@@ -42,6 +42,7 @@ class Began(NamedTuple):
     """A run that has a timeout is under way."""
 
     claim: Claim
+    on_thread: bool = True  # or else it has turned out to be a coroutine, which is cancelled at its timeout
 
 
 class Ended(NamedTuple):

@@ -36,7 +36,7 @@ class Shell:
         self._stop_by = math.inf
         self._wall = 0.0
         pool.ring = self._ring
-        pool.on_deadline = lambda claim: self.tell(p.Began(claim))
+        pool.on_deadline = lambda claim, on_thread: self.tell(p.Began(claim, on_thread))
 
     # Called from any thread
 

@@ -46,10 +46,12 @@ class TaskPool(ThreadPool):
 
     def call(self, attempt: Attempt) -> Outcome:
         if attempt.deadline is not None and not is_async(self.caller.function_for(attempt.claim.record)):
-            self.on_deadline(attempt.claim)  # a coroutine is cancelled at its timeout, not merely reported
+            self.on_deadline(attempt.claim, True)  # a coroutine is cancelled at its timeout, not merely reported
         result = self.caller.call(attempt.claim.record)
         if not isawaitable(result):
             return returned(result)
+        if attempt.deadline is not None:
+            self.on_deadline(attempt.claim, False)
         try:
             return asyncio.run_coroutine_threadsafe(self._await(attempt, lambda: result), self._loop).result()
         except CancelledError:

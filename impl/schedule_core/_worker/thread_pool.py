@@ -26,7 +26,7 @@ class ThreadPool:
     def __init__(self, caller: Caller, size: int, context: Context) -> None:
         self.caller, self.size, self.context = caller, size, context
         self.ring: Callable[[], None] = lambda: None
-        self.on_deadline: Callable[[Claim], None] = lambda claim: None  # a run with a timeout has begun
+        self.on_deadline: Callable[[Claim, bool], None] = lambda claim, on_thread: None  # see `Began`
         self.waiting: deque[Claim] = deque()
         self._idle = threading.Condition()  # a SimpleQueue, if made before gevent patches, would block all of it
         self.ended: deque[Report] = deque()
@@ -100,7 +100,7 @@ class ThreadPool:
 
     def call(self, attempt: Attempt) -> Outcome:
         if attempt.deadline is not None:
-            self.on_deadline(attempt.claim)
+            self.on_deadline(attempt.claim, True)
         result = self.caller.call(attempt.claim.record)
         return COMPLETED if result is None else returned(result)
 
