@@ -64,6 +64,7 @@ class AsyncScheduleRegistry(ForkAware):
         min_interval: Duration = 300,
         queues: Iterable[str] = ("default",),
         retention: Duration | None = None,
+        retention_created_by: str | None = None,
         on_event: Callable[[Event], object] | None = None,
         create: bool = True,
     ) -> None:
@@ -81,6 +82,7 @@ class AsyncScheduleRegistry(ForkAware):
             min_interval=min_interval,
             queues=queues,
             retention=retention,
+            retention_created_by=retention_created_by,
             on_event=on_event and self._pass_to_loop,
             create=create,
         )

@@ -48,11 +48,13 @@ class ScheduleRegistry(Monitor):
         min_interval: Duration = 300,
         queues: Iterable[str] = ("default",),
         retention: Duration | None = None,
+        retention_created_by: str | None = None,
         on_event: Callable[[Event], object] | None = None,
         create: bool = True,
     ) -> None:
         self._min_interval = duration(min_interval, "min_interval", least=0)
         served, age = _queue_names(queues), None if retention is None else duration(retention, "retention", least=0)
+        creator = _creator(retention_created_by)
         if on_event is not None and (not callable(on_event) or is_async(on_event)):
             raise InputError("invalid_rule", "on_event must be a function; an async one needs AsyncScheduleRegistry")
         given: object = executor
@@ -67,7 +69,7 @@ class ScheduleRegistry(Monitor):
         )
         self._store = Store(db, Clock(now), create=create, on_event=on_event)
         if age is not None:
-            options = options._replace(retention=prune.Retention(self._store, age))
+            options = options._replace(retention=prune.Retention(self._store, age, creator))
         self._worker = Worker(self._store, options, served)
         if autostart:
             self.start()
@@ -232,12 +234,14 @@ class ScheduleRegistry(Monitor):
         """Counts by status, how far behind the workers are, and who holds leases."""
         return self._store.snapshot(read.stats)
 
-    def prune(self, older_than: Duration, *, progress: Callable[[int], None] | None = None) -> int:
+    def prune(
+        self, older_than: Duration, *, created_by: str | None = None, progress: Callable[[int], None] | None = None
+    ) -> int:
         """Remove finished schedules and log entries that are at least this old. Returns how many schedules.
 
-        `progress` hears how many more schedules have been looked at.
+        With `created_by`, only that creator's. `progress` hears how many more schedules have been looked at.
         """
-        return prune.prune(self._store, duration(older_than, "older_than", least=0), progress)
+        return prune.prune(self._store, duration(older_than, "older_than", least=0), progress, _creator(created_by))
 
     # Running them
 
@@ -312,6 +316,10 @@ _ARGUMENTS = Arguments.__annotations__
 
 def _queue_names(queues: Iterable[str]) -> list[str]:
     return sorted({checks.name(queue, "queue") for queue in checks.several(queues, "queues")})
+
+
+def _creator(created_by: str | None) -> str | None:
+    return None if created_by is None else checks.name(created_by, "created_by")
 
 
 def _claimed(rec: object) -> ScheduleRecord:

@@ -140,3 +140,14 @@ def test_a_bad_declaration_is_refused(reg):
     ]:
         with refused("invalid_rule", words):
             reg.declare("shop", **arguments)
+
+
+def test_a_prune_can_keep_to_one_creator_and_never_cancels_what_is_undeclared(deploy, clock, front):
+    deploy(nightly(2, created_by="ours")).dispose()
+    reg = deploy()
+    reg.create_many([{"prompt": "x", "after": 0, "created_by": creator} for creator in ("ours", "theirs", None)] * 2)
+    for rec in reg.claim(6):
+        reg.complete(rec)
+    assert reg.prune(0, created_by="ours") == 2
+    assert [rec.status for rec in reg.list(status="all", created_by="ours")] == ["paused"]
+    assert len(reg.list(status="dispatched")) == 4 and kinds(reg, "sch-3") == ["create", "claim", "dispatch"]

@@ -1,8 +1,7 @@
 """Keeping the store in step with what live workers declare. `agreement` decides, and this reads and writes."""
 
 import json
-import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,10 +9,11 @@ from .._model import checks
 from .._model.agreement import Declaration, Step, Stored, decide, limit_changes
 from .._model.checks import compact
 from .._model.definition import Defined
-from .._model.errors import InputError, ScheduleError, shown
+from .._model.errors import InputError, shown
 from .._model.sets import about, define_set, definition_of, digest, has_ended, timing_of
 from .._runtime.logs import logger
 from . import edit, roster, rules, sets
+from .chores import Chore
 from .queues import set_queue
 from .schema import WAITING
 from .store import Store
@@ -82,31 +82,25 @@ class _Refused(Exception):
 class Declarer:
     """One worker's part. While there is nothing to do it only reads, and takes no lock."""
 
-    def __init__(self, store: Store, worker: str, lease: int, code: Code) -> None:
-        self._store, self._worker, self._lease, self._code = store, worker, lease, code
+    def __init__(self, store: Store, worker: str, lease: int, code: Code, queues: Callable[[], Sequence[str]]) -> None:
+        self._store, self._worker, self._lease, self._code, self._queues = store, worker, lease, code, queues
+        self._chore = Chore("declarer", self.reconcile, INTERVAL)
         self._last: int | None = None
         self._held_back = False
-        self._thread: threading.Thread | None = None
         self._complaints: set[str] = set()
 
-    def enforce(self, now: int, queues: Sequence[str], *, wait: bool) -> None:
+    def enforce(self, now: int, *, wait: bool) -> None:
         """Without `wait` it works on a thread of its own, since a row may be locked."""
-        gap = None if self._last is None else abs(now - self._last)
-        if gap is not None and gap < INTERVAL:
+        if not self._chore.is_due(now):
             return
-        if wait:
-            self.reconcile(queues)
-        elif gap is not None and gap > self._lease * 2 / 3 and not self._held_back:
-            # After an outage or a step of the clock, the others look dead until they have spoken again.
-            self._held_back = True
-        elif self._thread is None or not self._thread.is_alive():
-            self._held_back = False
-            self._thread = threading.Thread(target=self._in_background, args=(queues,), name="schedule-declarer")
-            self._thread.daemon = True
-            self._thread.start()
-        self._last = now
+        # After an outage or a step of the clock, the others look dead until they have spoken again.
+        was_cut_off = self._last is not None and abs(now - self._last) > INTERVAL + self._lease / 3
+        self._last, self._held_back = now, was_cut_off and not (wait or self._held_back)
+        if not self._held_back:
+            self._chore.start(wait=wait)
 
-    def reconcile(self, queues: Sequence[str]) -> None:
+    def reconcile(self) -> None:
+        queues = self._queues()
         if self._store.read(self._limit_changes, queues):
             self._store.edit(None, self._set_limits, queues)
         refused: set[str] = set()
@@ -119,12 +113,6 @@ class Declarer:
                 if (complaint := str(refusal.error)) not in self._complaints:
                     self._complaints.add(complaint)
                     logger.error("a declared schedule cannot be stored, and will not run as declared: %s", complaint)
-
-    def _in_background(self, queues: Sequence[str]) -> None:
-        try:
-            self.reconcile(queues)
-        except ScheduleError as error:  # the driver reports a store that is in trouble
-            logger.debug("declarations were not compared with the store: %s", error)
 
     def _live(self, tx: Transaction) -> list[Declaration]:
         """Empty unless the roster has this very code: a worker that the others cannot see has no say."""
@@ -179,21 +167,21 @@ class Unknown(NamedTuple):
     queue: str
     prompt: str
     schedules: int
-    first_id: int
+    id: str  # of the oldest
 
 
-def unknown_work(tx: Transaction) -> list[Unknown]:
+def unknown_work(tx: Transaction, dead: Collection[str]) -> list[Unknown]:
     """What waits in a queue that has live workers, none of which knows its prompt."""
     known: dict[str, set[str]] = {}
     open_to_all: set[str] = set()
-    for _, queues, declaration in _roster(tx):
-        for queue in queues:
+    for worker, queues, declaration in _roster(tx):
+        for queue in () if worker in dead else queues:
             if declaration is not None and queue in declaration.prompts:
                 known.setdefault(queue, set()).update(declaration.prompts[queue])
             else:
                 open_to_all.add(queue)
-    sql = f"""SELECT $ARRAY(queue, substr(CAST(prompt AS TEXT), 1, 255), count(*), min(id)) AS line FROM {WAITING}
-        AND queue = $queue AND prompt NOT IN (SELECT value FROM ${{EACH prompts}} AS known)
+    sql = f"""SELECT $ARRAY(queue, substr(CAST(prompt AS TEXT), 1, 255), count(*), 'sch-' || min(id)) AS line
+        FROM {WAITING} AND queue = $queue AND prompt NOT IN (SELECT value FROM ${{EACH prompts}} AS known)
         GROUP BY queue, substr(CAST(prompt AS TEXT), 1, 255)"""
     count = partial(tx.unordered, sql)
     found = (count(queue=queue, prompts=compact(list(known[queue]))) for queue in known.keys() - open_to_all)

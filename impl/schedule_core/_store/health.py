@@ -10,6 +10,7 @@ from .._model.errors import shown
 from .._model.limits import load_limits
 from .._model.monitoring import Problem, ProblemCode, QueueRecord
 from .._model.times import MS
+from .declared import unknown_work
 from .queues import queues
 from .row import UNREADABLE
 from .rules import FAILING
@@ -33,6 +34,11 @@ _NO_WORKER = _Kind(
     "no_worker",
     "work to do, and no live worker",
     "Start a worker that serves it, or mark the queue on_demand if that is normal",
+)
+_UNKNOWN = _Kind(
+    "no_worker",
+    "stored work that no live worker's code knows",
+    "Deploy the code that does, give a renamed task its old name as an alias, or delete the work",
 )
 _LATE = _Kind("late", "due work has waited too long", "Add workers, or raise their concurrency or the queue's limit")
 _STOP_IT = "Stop the run if it hangs"
@@ -68,6 +74,11 @@ def health(tx: Transaction, dead: Collection[str], max_wait: int) -> list[Proble
     problems = list(_clock_behind(tx))
     for kind, cases in _queue_cases(queues(tx, dead, count_to=1), max_wait).items():
         problems += _problems(kind, cases[:_LISTED], len(cases), {case.queue for case in cases}, "queues")
+    unknown = [
+        _Case(f"{shown(each.prompt)} in queue {shown(each.queue)}", f"{each.schedules} waiting", each.queue, each.id)
+        for each in unknown_work(tx, dead)
+    ]
+    problems += _problems(_UNKNOWN, unknown[:_LISTED], len(unknown), {case.queue for case in unknown}, "kinds of work")
     for kind, found in (_stuck_runs(tx) | _troubled(tx)).items():
         if found:
             affected = set(found.values()) if len(found) <= _COUNTED else set()

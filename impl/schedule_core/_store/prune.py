@@ -1,10 +1,9 @@
 """Removing old finished schedules and old log entries, in small transactions."""
 
 from collections.abc import Callable
-from functools import partial
 
 from .._model.checks import compact
-from . import counters, cursors
+from . import counters, cursors, edit, rules
 from .chores import Chore
 from .schema import AT_PLACES, value_of
 from .store import Store
@@ -29,6 +28,10 @@ _CHUNK = 2000  # entries removed together
 _SHORT = _CHUNK // _WINDOW  # a log that can go in one piece with its schedule
 
 _IS_OLD = "(at <= $cutoff AND seq + 0 <= $passed)"  # and neither the counters nor a cursor still need it
+# Spelled so that it uses no index: by the creator's, each window would have to sort all of that creator's rows.
+_OF_CREATOR = "(CAST($created_by AS TEXT) IS NULL OR created_by || '' = $created_by)"
+_UNDECLARED = f"""schedules WHERE id IN (SELECT schedule_id FROM schedule_sets WHERE declared = 1)
+    AND undeclared_at <= $now - $age AND {_OF_CREATOR} $LOCK_OR_SKIP"""
 _CENSUS = f"""
     SELECT $ARRAY(looked_at.place, finished, count(seq),
         count(CASE WHEN NOT {_IS_OLD} AND kind <> 'snapshot' THEN 1 END),
@@ -36,18 +39,19 @@ _CENSUS = f"""
         count(CASE WHEN {_IS_OLD} AND kind NOT IN ('create', 'snapshot') THEN 1 END)) AS line
     FROM (
         SELECT $PLACE AS place, status NOT IN ('scheduled', 'paused') AS finished
-        FROM schedules WHERE $PLACE > $after ORDER BY $PLACE LIMIT {_WINDOW}) AS looked_at
+        FROM schedules WHERE $PLACE > $after AND {_OF_CREATOR} ORDER BY $PLACE LIMIT {_WINDOW}) AS looked_at
     LEFT JOIN schedule_events ON schedule_events.place = looked_at.place
     GROUP BY looked_at.place, finished"""
 _OLD = f"SELECT seq FROM schedule_events WHERE place ${{AMONG places}} AND {_IS_OLD} ORDER BY seq"
 
 
-def prune(store: Store, age: int, progress: Callable[[int], None] | None = None) -> int:
+def prune(store: Store, age: int, progress: Callable[[int], None] | None = None, created_by: str | None = None) -> int:
     """Returns how many schedules were removed. `progress` hears how many more have been looked at."""
     cutoff = store.read(lambda tx: tx.now) - age
     passed = store.read(cursors.passed_by_all, counters.fold(store))
     removed, after = 0, -(2**63) + 1
-    while census := store.read(Transaction.unordered, _CENSUS, cutoff=cutoff, passed=passed, after=after):
+    given = {"cutoff": cutoff, "passed": passed, "created_by": created_by}
+    while census := store.read(Transaction.unordered, _CENSUS, after=after, **given):
         spent, trimmed = [], []
         for place, finished, entries, recent, old, old_steps in census:
             after = max(after, place)
@@ -77,11 +81,21 @@ def _remove(tx: Transaction, places: str) -> int:
     return removed
 
 
+def _cancel_undeclared(tx: Transaction, age: int, created_by: str | None) -> None:
+    """No code has declared these for so long that no rollback will."""
+    for row in tx.rows(_UNDECLARED, age=age, created_by=created_by):
+        edit.change(tx, row, rules.delete)
+
+
 class Retention:
     """Prunes from time to time: ten times in each period, but at least hourly and at most once a second."""
 
-    def __init__(self, store: Store, age: int) -> None:
-        self._chore = Chore("pruner", partial(prune, store, age), interval=max(1000, min(age // 10, 3_600_000)))
+    def __init__(self, store: Store, age: int, created_by: str | None = None) -> None:
+        def work() -> None:
+            store.write(_cancel_undeclared, age, created_by)
+            prune(store, age, created_by=created_by)
+
+        self._chore = Chore("pruner", work, interval=max(1000, min(age // 10, 3_600_000)))
 
     def enforce(self, now: int, *, wait: bool) -> None:
         if self._chore.is_due(now):

@@ -83,14 +83,14 @@ class Worker(ForkAware):
 
     def declare(self, code: Code) -> None:
         self._code, self.client.declaration = code, code.published
-        self._declarer = Declarer(self._store, self.client.name, self.client.lease, code)
+        self._declarer = Declarer(self._store, self.client.name, self.client.lease, code, lambda: self.queues)
         if self._at_work:
             self._announce()
 
     def _announce(self) -> None:
         if self._declarer is not None:
             self.client.join_roster(self.queues)
-            self._declarer.reconcile(self.queues)
+            self._declarer.reconcile()
 
     def serve(self, queues: Sequence[str]) -> None:
         self.queues = queues
@@ -158,12 +158,12 @@ class Worker(ForkAware):
     def _prepare(self, busy: Collection[int], *, take_over: bool) -> int:
         now, self._at_work = self.client.prepare(self.queues, busy, take_over=take_over), True
         if self._declarer is not None:
-            self._declarer.enforce(now, self.queues, wait=True)
+            self._declarer.enforce(now, wait=True)
         return now
 
     def _after_poll(self, now: int) -> None:
         if self._declarer is not None:
-            self._declarer.enforce(now, self.queues, wait=False)
+            self._declarer.enforce(now, wait=False)
         self._tidy(now, wait=False)
 
     def _tidy(self, now: int, *, wait: bool) -> None:
