@@ -1,18 +1,33 @@
 """For testing programs that use schedule-core, without waiting for real time."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import Protocol, runtime_checkable
 
 from ._model.times import Duration, Moment, duration, instant, to_datetime
-from .registry import ScheduleRegistry
-
-if TYPE_CHECKING:
-    from .aio import AsyncScheduleRegistry
-
+from ._worker.executor import errors_seen
 
 _MOST_REPEATS = 1000  # sweeps at one instant. A job that always makes another at once would never let time pass
+
+
+class _Worker(Protocol):
+    """A `ScheduleRegistry`, or a `Scheduler` of tasks."""
+
+    def sweep(self) -> int: ...
+    def next_due(self) -> datetime | None: ...
+
+
+class _AsyncWorker(Protocol):
+    def sweep(self) -> Awaitable[int]: ...
+    def next_due(self) -> Awaitable[datetime | None]: ...
+
+
+@runtime_checkable
+class _HasAsyncWorker(Protocol):
+    async def async_worker(self) -> _AsyncWorker: ...
 
 
 @dataclass
@@ -20,6 +35,7 @@ class _Journey:
     end: int
     dispatched: int = 0
     repeats: int = 0
+    errors: list[BaseException] = field(default_factory=list)  # what jobs have raised
 
 
 class ManualClock:
@@ -51,24 +67,38 @@ class ManualClock:
     def rewind(self, by: Duration) -> None:
         self._ms -= duration(by, "by", least=None)
 
-    def run(self, registry: ScheduleRegistry, span: Duration) -> int:
-        """Live through `span`, sweeping at each due time on the way. Returns how many were dispatched."""
-        journey = self._set_out(span)
-        while self._step(journey, registry.sweep(), registry.next_due()):
-            pass
+    def run(self, registry: _Worker, span: Duration) -> int:
+        """Live through `span`, sweeping at each due time on the way. Returns how many were dispatched.
+
+        If an `assert` fails in a job, it stops there and raises that error.
+        """
+        with self._set_out(span) as journey:
+            while self._step(journey, registry.sweep(), registry.next_due()):
+                pass
         return journey.dispatched
 
-    async def run_async(self, registry: "AsyncScheduleRegistry", span: Duration) -> int:
-        """`run`, for the asyncio front."""
-        journey = self._set_out(span)
-        while self._step(journey, await registry.sweep(), await registry.next_due()):
-            pass
+    async def run_async(self, registry: _AsyncWorker | _HasAsyncWorker, span: Duration) -> int:
+        """`run`, for the asyncio front, or for tasks that must run on the caller's loop."""
+        worker = await registry.async_worker() if isinstance(registry, _HasAsyncWorker) else registry
+        with self._set_out(span) as journey:
+            while self._step(journey, await worker.sweep(), await worker.next_due()):
+                pass
         return journey.dispatched
 
-    def _set_out(self, span: Duration) -> _Journey:
-        return _Journey(end=self._ms + duration(span, "span", least=0))
+    @contextmanager
+    def _set_out(self, span: Duration) -> Iterator[_Journey]:
+        journey = _Journey(end=self._ms + duration(span, "span", least=0))
+        before = errors_seen.set(journey.errors)
+        try:
+            yield journey
+        finally:
+            errors_seen.reset(before)
 
     def _step(self, journey: _Journey, dispatched: int, due: datetime | None) -> bool:
+        while journey.errors:
+            if isinstance(error := journey.errors.pop(0), AssertionError):
+                raise error
+            journey.errors += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
         journey.dispatched += dispatched
         target = journey.end if due is None else instant(due, "due", None)
         if dispatched and due is not None and target <= self._ms and journey.repeats < _MOST_REPEATS:

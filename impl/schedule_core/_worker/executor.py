@@ -50,6 +50,7 @@ class Attempt:
 
 
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)
+errors_seen: ContextVar[list[BaseException] | None] = ContextVar("errors_seen", default=None)  # for `ManualClock`
 
 
 def raise_if_stopping() -> None:
@@ -111,6 +112,8 @@ def returned(result: object) -> Outcome:
 
 
 def raised(attempt: Attempt, error: BaseException) -> Outcome:
+    if (seen := errors_seen.get()) is not None:
+        seen.append(error)
     while isinstance(error, BaseExceptionGroup) and (told := error.subgroup((Stopping, Retry, Snooze, GiveUp))):
         if len(error.exceptions) > 1 and len(told.exceptions) < len(error.exceptions):
             break  # something else went wrong too

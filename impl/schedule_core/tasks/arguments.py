@@ -1,0 +1,119 @@
+"""A call's arguments as JSON data, and back again, by the function's type hints."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from datetime import datetime, timezone
+from inspect import BoundArguments, Parameter
+from types import GenericAlias, SimpleNamespace
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from .. import InputError
+
+_CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+class ArgumentsDoNotFit(Exception):
+    """Stored arguments do not fit this version of the task. Another version may take them."""
+
+
+class Arguments:
+    """Arguments are stored by name, and defaults are not stored, so a later version may add or reorder parameters."""
+
+    def __init__(self, task: str, function: Callable[..., Any]) -> None:
+        self._task, self._function = task, function
+        try:
+            self._signature = inspect.signature(function)
+        except NameError as error:
+            raise InputError("invalid_rule", f"{task}: a type hint cannot be read when it runs: {error}") from None
+        parameters = self._signature.parameters.values()
+        self._adapters = {parameter.name: self._adapter(parameter) for parameter in parameters}
+        self.required = {p.name for p in parameters if p.default is Parameter.empty and p.kind not in _VARIADIC}
+        self._all_by_name = all(p.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY) for p in parameters)
+
+    def dump(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            given = self._signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise InputError("invalid_rule", f"{self._task}: {error}") from None
+        return {name: self._dump(name, value) for name, value in given.items()}
+
+    def call(self, stored: object) -> Any:
+        values = self._load(stored)
+        if self._all_by_name:
+            return self._function(**values)
+        bound = BoundArguments(self._signature, values)
+        bound.apply_defaults()
+        return self._function(*bound.args, **bound.kwargs)
+
+    def _dump(self, name: str, value: object) -> Any:
+        adapter = self._adapters[name]
+        try:
+            checked = adapter.validate_python((value,))
+        except ValidationError as error:
+            raise InputError("invalid_rule", f"{self._task}: {_explain(name, error)}") from None
+        try:
+            data = adapter.dump_python(checked, mode="json", by_alias=True, round_trip=True)
+            rebuilt = adapter.validate_json(to_json(data))
+            if _comparable(adapter.dump_python(rebuilt)) == _comparable(adapter.dump_python(checked)):
+                return data[0]
+        except ValueError:  # which pydantic's errors are
+            pass
+        raise InputError(
+            "invalid_rule",
+            f"{self._task}: argument {name!r} (a {type(value).__name__}) would not come back the same from JSON: "
+            "give it an exact type hint, or pass plain data such as an id",
+        )
+
+    def _load(self, stored: Any) -> dict[str, Any]:
+        if not isinstance(stored, dict):
+            raise ArgumentsDoNotFit(f"{self._task}: the stored payload is not a dict of arguments")
+        if not self.required <= stored.keys() <= self._adapters.keys():
+            faults = [f"argument {name!r} is missing" for name in sorted(self.required - stored.keys())]
+            faults += [f"it has no argument {name!r}" for name in sorted(stored.keys() - self._adapters.keys())]
+            raise ArgumentsDoNotFit(f"{self._task}: {'; '.join(faults)}")
+        values = {}
+        for name, data in stored.items():
+            try:
+                (values[name],) = self._adapters[name].validate_json(to_json((data,)))
+            except ValidationError as error:
+                raise ArgumentsDoNotFit(f"{self._task}: {_explain(name, error)}") from None
+        return values
+
+    def _adapter(self, parameter: Parameter) -> TypeAdapter[tuple[Any]]:
+        """For a tuple of one, since a model by itself takes no config."""
+        written = Any if parameter.annotation is Parameter.empty else parameter.annotation
+        names = getattr(inspect.unwrap(self._function), "__globals__", {})
+        try:
+            hint = get_type_hints(SimpleNamespace(__annotations__={"it": written}), names, include_extras=True)["it"]
+            if parameter.kind is Parameter.VAR_POSITIONAL:
+                hint = GenericAlias(tuple, (hint, ...))
+            elif parameter.kind is Parameter.VAR_KEYWORD:
+                hint = GenericAlias(dict, (str, hint))
+            one: Any = GenericAlias(tuple, (hint,))
+            return TypeAdapter(one, config=_CONFIG)
+        except NameError as error:
+            why = f"cannot be read when it runs ({error}): define or import that at the top of the module"
+        except PydanticUserError:
+            why = f"is {written!r}, which cannot be stored as JSON: pass plain data such as an id"
+        raise InputError("invalid_rule", f"{self._task}: the type hint of {parameter.name!r} {why}")
+
+
+def _explain(name: str, error: ValidationError) -> str:
+    """It quotes no value, since that may be a secret."""
+    faults = error.errors()[:3]
+    return "; ".join(f"argument {'.'.join([name, *map(str, fault['loc'][1:])])!r}: {fault['msg']}" for fault in faults)
+
+
+def _comparable(value: Any) -> Any:
+    """A `Sequence` may come back as a list. And in a repeated hour, times in different zones never compare equal."""
+    if isinstance(value, dict):
+        return {key: _comparable(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_comparable(each) for each in value]
+    if isinstance(value, datetime) and (offset := value.utcoffset()) is not None:
+        return value.replace(tzinfo=timezone(offset))
+    return value
