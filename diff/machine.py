@@ -3,9 +3,17 @@
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from .pair import CRON_GRIDS, START, Pair
+from schedule_spec.state import FINISHED
+
+from .definitions import CRON_GRIDS
+from .pair import DRIVERS_OWN, ENDINGS, Pair
+from .shadow import START
 
 HOUR, DAY = 3_600_000, 86_400_000
+
+CONTROLS = ("run_now", "pause", "resume", "resume", "delete", "stop", "undeclare", "declare", "declare")
+BEHAVIOURS = ("done", "done", "delete", "pause", "run_now", "stop", *ENDINGS)
+WORDS = ("complete", "complete", "result", "renew", "overrun", *ENDINGS, *DRIVERS_OWN)
 
 workers = st.integers(0, 2)
 picks = st.integers(0, 11)  # counts back from the newest of whatever there is
@@ -24,19 +32,24 @@ def merged(*parts):
 
 
 bounds = choice({}, {}, {}, {"start": -HOUR - 1}, {"start": 1_000}, {"until": 300_000}, {"until": DAY}, {"until": 0})
+catching_up = choice({}, {}, {"spread": 100_000}, {"catch_up": "all", "max_attempts": 2, "max_lateness": HOUR})
 timings = st.one_of(
     st.fixed_dictionaries({"after": offsets}),
     st.fixed_dictionaries({"at": offsets}),
     merged(st.fixed_dictionaries({"every": spans}), bounds),
-    merged(st.fixed_dictionaries({"cron": choice(*CRON_GRIDS)}), bounds),
+    merged(st.fixed_dictionaries({"every": choice(300_000, HOUR, DAY)}), bounds, catching_up),
+    choice({"every": DAY, "catch_up": "all", "max_attempts": 1}, {"every": 60_000, "spread": 200_000}),
+    merged(st.fixed_dictionaries({"cron": choice(*CRON_GRIDS)}), bounds, catching_up),
 )
 extras = merged(
     choice({}, {}, {"key": "report"}, {"key": "backup"}),
     choice({}, {}, {"max_attempts": 1}, {"max_attempts": 2}),
-    choice({}, {}, {}, {}, {"max_lateness": 0}, {"max_lateness": 1_000}, {"queue": "mail"}),
+    choice({}, {}, {}, {}, {"max_lateness": 0}, {"max_lateness": 1_000}, {"queue": "mail"}, {"backoff": (5, 2 * HOUR)}),
 )
 definitions = merged(st.fixed_dictionaries({"prompt": choice("a", "b")}), timings, extras)
 cleared = choice({"prompt": "c"}, {"until": HOUR}, {"until": None}, {"max_attempts": None}, {"key": None})
+revised = choice({"queue": "mail"}, {"queue": "default"}, {"spread": 1_000}, {"spread": None}, {"catch_up": None})
+queues = choice("default", "default", "mail")
 
 
 class Differential(RuleBasedStateMachine):
@@ -64,32 +77,75 @@ class Differential(RuleBasedStateMachine):
     @initialize(many=st.lists(definitions, max_size=3))
     def begin(self, many):
         for given in many:
-            self.pair.create(0, self.absolute(given))
+            self.pair.create(self.pair.acting(0), self.absolute(given))
 
     @rule(worker=workers, given=definitions, commit=choice(None, None, None, True, False))
     def create(self, worker, given, commit):
-        self.pair.create(worker, self.absolute(given), commit=commit)
+        self.pair.create(self.pair.acting(worker), self.absolute(given), commit=commit)
 
     @rule(worker=workers, many=st.lists(definitions, max_size=3))
     def create_many(self, worker, many):
-        self.pair.create_many(worker, [self.absolute(given) for given in many])
+        self.pair.create_many(self.pair.acting(worker), [self.absolute(given) for given in many])
 
     @rule(worker=workers, key=keys, change=choice({}, {"prompt": "c"}))
     def declare_again(self, worker, key, change):
         if id := self.pair.world.find(key):
-            self.pair.create(worker, self.pair.given[id] | change)
+            self.pair.create(self.pair.acting(worker), self.pair.given[id] | change)
 
-    @rule(worker=workers, pick=picks, changes=timings | extras | cleared)
+    @rule(worker=workers, pick=picks, changes=timings | extras | cleared | revised)
     def update(self, worker, pick, changes):
-        self.pair.update(worker, self.name(pick), self.absolute(changes))
+        self.pair.update(self.pair.acting(worker), self.name(pick), self.absolute(changes))
 
-    @rule(worker=workers, pick=picks, verb=choice("run_now", "pause", "resume", "resume", "delete"))
+    @rule(worker=workers, pick=picks, verb=choice(*CONTROLS))
     def control(self, worker, pick, verb):
-        self.pair.control(worker, verb, self.name(pick))
+        self.pair.control(self.pair.acting(worker), verb, self.name(pick))
+
+    @rule(worker=workers, pick=picks, which=choice("none", "last", "next"))
+    def rerun(self, worker, pick, which):
+        name = self.name(pick)
+        s = self.pair.world.get(int(name[4:])) if name.startswith("sch-") else None
+        on_its_grid = s and s.terms.recurrence and s.dispatch_count and s.occurrence_at == s.previous_at
+        occurrence = s and {"none": None, "last": s.occurrence_at if on_its_grid else None, "next": s.next_at}[which]
+        if s is None or which != "next" or s.status not in FINISHED:
+            self.pair.rerun(self.pair.acting(worker), name, occurrence)
+
+    @rule(worker=workers, queue=queues, settings=choice({"limit": 1}, {"limit": 2}, {"limit": None}, {"paused": False}))
+    def set_queue(self, worker, queue, settings):
+        self.pair.set_queue(self.pair.acting(worker), queue, **settings)
+
+    @rule(worker=workers, queue=queues)
+    def claim_from_a_paused_queue(self, worker, queue):
+        self.pair.set_queue(self.pair.acting(worker), queue, paused=True)
+        self.pair.claim(worker, 2)
+        self.pair.set_queue(self.pair.acting(worker), queue, paused=False)
+
+    @rule(worker=workers, served=choice(("default",), ("default", "mail"), ("default", "mail"), ("mail",)))
+    def serve(self, worker, served):
+        self.pair.serve(worker, served)
+
+    @rule(worker=workers, free=choice(1, 2), ahead=choice(0, 3), busy=st.sets(st.integers(1, 8), max_size=2))
+    def claim_as_a_driver(self, worker, free, ahead, busy):
+        self.pair.exchange(worker, free, ahead, busy)
+
+    @rule(worker=workers, pick=picks, changes=timings, verb=choice("complete", "retry", "snooze", "stop"))
+    def edit_during_a_run(self, worker, pick, changes, verb):
+        """By an update, or by declaring its key again with other content."""
+        self.pair.now += 300_000
+        self.pair.claim(worker, 1)
+        if self.pair.claims and self.pair.claims[-1][0] is (registry := self.pair.acting(worker)):
+            record = self.pair.claims[-1][1]
+            self.pair.compare()
+            if verb == "stop":
+                self.pair.control(registry, "stop", record.id)
+            elif record.key and self.pair.world.find(record.key):
+                self.pair.create(registry, self.pair.given[self.pair.world.find(record.key)] | {"prompt": f"{pick}"})
+            else:
+                self.pair.update(registry, record.id, self.absolute(changes))
+            self.pair.report(worker, "retry" if verb == "stop" else verb, record)
 
     @rule(worker=workers, age=choice(0, 1, HOUR))
     def prune(self, worker, age):
-        self.pair.prune(worker, age)
+        self.pair.prune(self.pair.acting(worker), age)
 
     @rule(worker=workers, limit=choice(1, 2, 5))
     def claim(self, worker, limit):
@@ -97,7 +153,7 @@ class Differential(RuleBasedStateMachine):
 
     @rule(
         worker=workers,
-        behaviours=st.lists(choice("done", "retry", "raise", "delete", "pause", "run_now"), min_size=1, max_size=3),
+        behaviours=st.lists(choice(*BEHAVIOURS), min_size=1, max_size=3),
     )
     def sweep(self, worker, behaviours):
         self.pair.sweep(worker, behaviours)
@@ -105,7 +161,7 @@ class Differential(RuleBasedStateMachine):
     @precondition(lambda self: self.pair.claims)
     @rule(
         pick=picks,
-        verb=choice("complete", "retry", "renew", "complete", "hand_back", "abandon", "overrun"),
+        verb=choice(*WORDS),
         other=workers,
     )
     def report(self, pick, verb, other):
@@ -128,7 +184,7 @@ class Differential(RuleBasedStateMachine):
     def restart(self, worker, crashed):
         self.pair.restart(worker, crashed=crashed)
 
-    @rule(worker=workers, times=choice(2, 3, 4), wait=choice(0, 1_000, 60_000), crashed=st.booleans())
+    @rule(worker=workers, times=choice(2, 4, 7), wait=choice(0, 20_000, 60_000, 80_000), crashed=st.booleans())
     def keep_losing_leases(self, worker, times, wait, crashed):
         for _ in range(times):
             self.pair.claim(worker, 2)
@@ -151,7 +207,7 @@ class Differential(RuleBasedStateMachine):
         """Put this worker's clock on, or a millisecond beside, a time at which some rule changes its answer."""
         edges = [START]
         for _, s in self.pair.world.items():
-            edges += [s.ready_at, s.scheduled_at + (s.terms.max_lateness or 0), *(s.lease or ())[1:]]
+            edges += [s.ready_at, s.scheduled_at + (s.terms.max_lateness or 0), *(s.lease or ())[1:3]]
             edges += [edge for stretch in s.stretches for edge in (stretch.start, stretch.end)]
             edges += [s.high_water - self.pair.world.constants.correction] if s.stretches else []
         self.pair.now = edges[-1 - pick % len(edges)] + nudge - self.pair.skews[worker]

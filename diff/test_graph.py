@@ -6,7 +6,8 @@ from schedule_spec import Claim, Clock, Constants, Control, Crash, Create, Every
 from schedule_spec.explore import explore
 from schedule_spec.models import Model
 
-from .pair import START, Pair
+from .pair import Pair
+from .shadow import START
 
 SECOND = 1_000  # the real retry delay, so the graph is drawn at the library's own scale
 MODEL = Model(
@@ -27,17 +28,26 @@ def perform(pair, action):
             pair.now = now
             pair.acting(index)
         case Create(terms, first):
-            pair.create(index, {"prompt": "a", "every": terms.recurrence.interval, "start": first})
+            pair.create(pair.acting(index), {"prompt": "a", "every": terms.recurrence.interval, "start": first})
         case Control(verb, id):
-            pair.control(index, verb, f"sch-{id}")
+            pair.control(pair.acting(index), verb, f"sch-{id}")
         case Crash():
             pair.restart(index, crashed=True)
         case Tend():
             pair.claim(index, 0)
         case Claim(limit=limit):
-            pair.claim(index, limit, tend=False)
+            pair.exchange(index, limit)
         case Report(verb, id, _, token):
             pair.report(index, verb, next(r for _, r in pair.claims if (r.id, r.token) == (f"sch-{id}", token)))
+
+
+def is_created_at_the_start(actions):
+    now = START
+    for action in actions:
+        now = action.now if isinstance(action, Clock) else now
+        if isinstance(action, Create) and now != START:
+            return False
+    return True
 
 
 def unnamed(world):
@@ -49,8 +59,8 @@ def unnamed(world):
 def test_every_transition_of_a_small_graph_happens_on_sqlite(scratch_db, reached):
     ways = []
     explore(MODEL, lambda way, transition: ways.append((way(), transition)))
-    # A refused Create is the library's not_future error, which the state machine compares.
-    ways = [(way, t) for way, t in ways if t.changes or not isinstance(t.action, Create)]
+    # A recurring schedule's first time is the library's to find, and lies after the time of its creation.
+    ways = [(way, t) for way, t in ways if is_created_at_the_start([*way, t.action])]
     for way, transition in ways:
         pair = Pair(scratch_db(), [("default",)] * 2, lease=MODEL.lease)
         try:

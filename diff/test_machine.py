@@ -7,20 +7,22 @@ from hypothesis.stateful import run_state_machine_as_test
 from .machine import Differential
 
 MUST_REACH = [
-    *("create", "update", "delete", "pause", "resume", "run_now", "prune", "snapshot"),
-    *("claim", "renew", "dispatch", "retry", "release", "failed", "missed", "timeout", "rewind"),
-    *("refused report", "run alone", "return from a false future"),
+    *("create", "update", "delete", "pause", "resume", "run_now", "stop", "rerun", "declared", "undeclared"),
+    *("claim", "renew", "dispatch", "retry", "snooze", "release", "failed", "missed", "stopped", "interrupted"),
+    *("timeout", "rewind", "prune", "snapshot", "refused report"),
+    *("a_return_from_a_false_future", "a_job_that_kills_its_workers_fails", "a_new_time_during_a_run"),
+    *("an_edit_while_a_run_is_owed", "a_backoff_that_the_next_occurrence_ends", "a_claim_ahead_of_a_slot"),
+    *("a_snooze_that_outlasts_the_next_occurrence", "a_run_that_a_shutdown_left_behind", "a_run_that_is_spread"),
     *("error not_future", "error invalid_rule", "error schedule_not_found"),
 ]
 
 
-def test_the_spec_and_the_library_agree_after_every_step(store, scratch_db, seed, deep, reached):
-    wanted = 50_000 * (10 if deep else 1) // (10 if store == "postgres" else 1)
+def test_the_spec_and_the_library_agree_after_every_step(store, scratch_db, seed, scale, reached):
+    wanted = round(50_000 * scale) // (10 if store == "postgres" else 1)
+    cases = MUST_REACH if store == "sqlite" else [case for case in MUST_REACH if not case.startswith("a_job_that")]
     seen, seeds = Counter(), iter(range(seed, seed + 10**6))
-    while seen["compared steps"] < wanted or (
-        seen["compared steps"] < 4 * wanted and not all(map(seen.get, MUST_REACH))
-    ):
+    while seen["compared steps"] < wanted or (seen["compared steps"] < 100_000 and not all(map(seen.get, cases))):
         machine = seeded(next(seeds))(lambda: Differential(scratch_db(), seen))
         run_state_machine_as_test(machine, settings=settings(max_examples=20, stateful_step_count=100))
     reached(f"differential steps compared on {store}", seen["compared steps"])
-    assert [case for case in MUST_REACH if not seen[case]] == []
+    assert [case for case in cases if not seen[case]] == []

@@ -24,7 +24,7 @@ def host():
 @pytest.fixture
 def whole_batches(monkeypatch):
     """Claim more than there are slots for, as the driver does after a run of quick work."""
-    monkeypatch.setattr("schedule_core._worker.pacing.Pace.next_batch", lambda *_: 10)
+    monkeypatch.setattr("schedule_core._worker.pacing.BatchSizer.ahead_of", lambda *_: 10)
 
 
 @pytest.fixture(params=["driver", "sweep", "dispose"])
@@ -221,7 +221,7 @@ def test_behind_a_slow_job_outcomes_are_stored_and_waiting_claims_handed_back_at
 
 @pytest.mark.usefixtures("whole_batches")
 def test_a_waiting_claim_that_was_deleted_or_changed_is_not_started(db, registries, host, monkeypatch):
-    monkeypatch.setattr("schedule_core._worker.holdings.FLUSH_TIME", HOUR)
+    monkeypatch.setattr("schedule_core._worker.core.FLUSH_TIME", HOUR)
     registry = registries(db, executor=host, concurrency=1)
     _, deleted, paused, moved, reworded, _ = due(registry, "hold", "deleted", "paused", "moved", "old", "untouched")
     host.wait()
@@ -279,7 +279,7 @@ def test_executors_on_many_threads_may_edit_anything_and_their_completions_undo_
 
 @pytest.mark.usefixtures("whole_batches")
 def test_dispose_waits_for_running_work_and_hands_back_the_rest(db, registries, host, monkeypatch):
-    monkeypatch.setattr("schedule_core._worker.holdings.FLUSH_TIME", HOUR)
+    monkeypatch.setattr("schedule_core._worker.core.FLUSH_TIME", HOUR)
     before = set(threading.enumerate())
     registry, reader = registries(db, executor=host, concurrency=1), registries(db)
     running, waiting = due(registry, "hold", "waiting")
@@ -301,7 +301,8 @@ def test_work_that_outlives_dispose_keeps_its_lease_until_it_expires(db, registr
     registry.dispose(0.05)
     assert rival.claim() == []
     clock.advance(60)
-    assert [rec.attempt for rec in rival.claim()] == [2]
+    assert [rec.attempt for rec in rival.claim()] == [1]
+    assert kinds(rival, "sch-1")[2:] == ["claim", "interrupted", "interrupted", "claim"]
 
 
 def test_an_executor_may_dispose_of_its_own_registry_which_ends_run_forever(db, registries):

@@ -20,8 +20,8 @@ EDITS = {
     "two holders": (1, f"DELETE FROM schedule_events WHERE kind = 'retry' AND {ONCE}"),
     "a second completion": (
         1,
-        "INSERT INTO schedule_events (schedule, kind, at, worker, token, occurrence_at, scheduled_at) "
-        "SELECT schedule, kind, at, worker, token, occurrence_at, scheduled_at "
+        "INSERT INTO schedule_events (schedule, place, kind, at, worker, token, occurrence_at, scheduled_at) "
+        "SELECT schedule, place, kind, at, worker, token, occurrence_at, scheduled_at "
         f"FROM schedule_events WHERE kind = 'dispatch' AND {ONCE}",
     ),
     "a lost completion": (1, f"DELETE FROM schedule_events WHERE kind = 'dispatch' AND {ONCE}"),

@@ -124,6 +124,16 @@ def left_behind(before: Schedule, kind: str, after: Schedule, now: int) -> list[
     return sorted(gone)
 
 
+def _count_newer(gone: Occurrence, before: Schedule, after: Schedule) -> int:
+    """Those that are owed and, since some may have been dropped with it, those that its interval has just brought."""
+    owed = {occurrence.at for occurrence in (*before.owed, *after.owed) if occurrence.at > gone.at}
+    rule, first, last = before.terms.recurrence, before.next_at, after.previous_at
+    if not isinstance(rule, Every) or first is None or last is None or last < first:
+        return len(owed)
+    brought = range(first if gone.at < first else rule.latest(first, gone.at) + rule.interval, last + 1, rule.interval)
+    return len(brought) + sum(at not in brought for at in owed)
+
+
 @law
 def finishing_needs_a_cause(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
     """A schedule moves past an occurrence only for one of these causes, and ends only when it has none left."""
@@ -138,8 +148,8 @@ def finishing_needs_a_cause(before: Schedule, kind: str, after: Schedule, now: i
             or (kind in ("dispatch", "failed", "stopped") and gone.at == ran)
             # It could not start in time.
             or (kind == "missed" and allowed is not None and now - gone.due > allowed and gone.at != before.tried_at)
-            # A backlog's worth of newer ones is owed.
-            or len(newer) >= c.backlog
+            # A backlog's worth of newer ones has come.
+            or _count_newer(gone, before, after) >= c.backlog
             # Under "latest", a newer one has come.
             or (before.terms.only_latest and any(other.due <= now for other in newer))
             or (before.terms.only_latest and kind == "missed" and ran is not None and gone.at < ran)

@@ -137,7 +137,7 @@ def leaves_work_running(ledger, db):
 def test_an_executor_that_never_ends_does_not_keep_the_process_alive_after_dispose(path, fleet, registries):
     due(registry := registries(path), "hold")
     fleet.run(leaves_work_running, path)
-    assert [rec.attempt for rec in registry.claim()] == [2]
+    assert [rec.attempt for rec in registry.claim()] == [1]
 
 
 def declares_report(ledger, db):

@@ -49,8 +49,8 @@ class FailingCommits:
         self._session, database.session = database.session, self
 
     @contextmanager
-    def __call__(self, mode):
-        with self._session(mode) as session:
+    def __call__(self, mode, **options):
+        with self._session(mode, **options) as session:
             yield session
             if self.failing and mode in (Mode.WRITE, Mode.DURABLE):
                 self.times.append(time.monotonic())

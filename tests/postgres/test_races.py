@@ -9,7 +9,7 @@ import pytest
 from schedule_core import ScheduleError, ScheduleRegistry, verify
 from schedule_core._db.postgres import database as postgres
 from schedule_core._db.postgres import transactions
-from schedule_core._store import maintain as tending
+from schedule_core._store import maintain
 from tests.rigs.stores import eventually, sql
 
 pytestmark = pytest.mark.postgres
@@ -178,17 +178,17 @@ def test_a_timer_set_during_a_poll_is_not_taken_for_a_rewind(url, registries, mo
     slow, quick = registries(url, queues=["other"]), registries(url)
 
     def overtaken(work):
-        def late(tx):
-            monkeypatch.setattr(tending, work.__name__, work)
+        def late(tx, *arguments):
+            monkeypatch.setattr(maintain, work.__name__, work)
             quick.create("x", after=0.002)
             (held,) = eventually(quick.claim)
             assert quick.retry(held)
-            return work(tx)
+            return work(tx, *arguments)
 
-        monkeypatch.setattr(tending, work.__name__, late)
+        monkeypatch.setattr(maintain, work.__name__, late)
 
-    overtaken(tending.survey)
-    overtaken(tending.restart_timers)
+    overtaken(maintain.look)
+    overtaken(maintain.restart_timers)
     slow.claim()
     assert "retry" in kinds(quick) and "rewind" not in kinds(quick)
 

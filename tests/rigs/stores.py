@@ -38,6 +38,8 @@ def crash(registry):
     database._drop_idle()
     if hasattr(database, "_presence"):
         database._presence.in_child()
+    if registry._worker.shell is not None:
+        registry._worker.shell.pool.close()  # so that it says no goodbye
     registry.dispose(0)
 
 

@@ -22,7 +22,7 @@ def test_ctrl_c_in_a_sweep_does_not_use_up_the_only_attempt(db, clock, registrie
     clock.advance(1)
     with pytest.raises(KeyboardInterrupt):
         registry.sweep()
-    assert [(record.id, record.attempt) for record in registry.claim()] == [(id, 2)]
+    assert [(record.id, record.attempt) for record in registry.claim()] == [(id, 1)]
     assert verify(db) == []
 
 

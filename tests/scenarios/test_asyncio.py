@@ -196,9 +196,8 @@ async def test_dispose_cancels_a_coroutine_that_outlasts_it_and_the_work_is_kept
         assert not await running
     with refused("store_error", "disposed"):
         await reg.list()
-    clock.advance(60)
     async with opened() as later:
-        assert [rec.attempt for rec in await later.claim()] == [2]
+        assert [rec.attempt for rec in await later.claim()] == [1]
 
 
 @on_a_loop
@@ -244,7 +243,7 @@ def test_a_registry_whose_loop_has_closed_holds_on_to_no_work(db, opened, clock,
     asyncio.run(forgotten.create("p", after=1))
     clock.advance(1)
     other = registries(db, now=clock, lease=DAY)
-    eventually(lambda: forgotten._registry._driver.stopping)
+    eventually(lambda: forgotten._registry._worker.shell.stopping)
     assert [rec.attempt for rec in eventually(other.claim)] == [1]
     asyncio.run(forgotten.dispose(0))
 

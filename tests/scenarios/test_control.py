@@ -65,7 +65,7 @@ def test_a_recurring_schedule_does_not_make_up_for_its_pause(reg, host, clock):
     reg.pause(rec.id), reg.pause(ended.id)
     clock.run(reg, 3.5 * HOUR)
     assert reg.resume(rec.id).scheduled_at == t(4 * HOUR)
-    assert reg.events()[-1].details == {"skipped_from": t(HOUR)}
+    assert reg.events()[-1].details == {"skipped_from": t(HOUR), "skipped_to": t(3 * HOUR)}
     assert reg.resume(ended.id).status == "dispatched"
     clock.run(reg, HOUR)
     assert host.occurrences == [t(4 * HOUR)]
@@ -110,8 +110,9 @@ class TestWithARunInFlight:
         worker().update(run.id, prompt="q", after=5)
         clock.advance(10)
         assert worker().claim() == [] and getattr(reg, outcome)(run)
-        assert reg.sweep() == 1
-        assert [(rec.prompt, rec.occurrence_at, rec.attempt) for rec in host.runs] == [("q", t(HOUR + 6), 1)]
+        clock.run(reg, 1)
+        still_owed = [("q", t(HOUR), 2)] if (outcome, run.rule) == ("retry", "every") else []
+        assert [(rec.prompt, rec.occurrence_at, rec.attempt) for rec in host.runs] == [*still_owed, ("q", t(HOUR + 6), 1)]
 
     def test_a_pause_stands_unless_the_work_is_all_done(self, run, outcome, reg, clock):
         assert reg.pause(run.id).claimed_by == run.claimed_by

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from schedule_core import JobSpec
+from schedule_core import JobSpec, Retry
 from tests.scenarios.kit import DAY, HOUR, kinds, prompts, refused, t
 
 
@@ -15,6 +15,7 @@ def test_every_argument_comes_back_as_a_field_after_a_restart(front, worker):
     plain |= {"cron": "0 9 * * MON-FRI", "time_zone": "Europe/Berlin", "start": t(DAY), "until": t(9 * DAY)}
     plain |= {"created_by": "ops", "key": "backup", "queue": "slow", "max_attempts": 3}
     plain |= {"timeout": timedelta(minutes=5), "max_lateness": timedelta(hours=1)}
+    plain |= {"backoff": (timedelta(seconds=1),), "spread": None}
     first = worker()
     made = first.create("backup", **plain)
     first.dispose()
@@ -27,6 +28,8 @@ def test_every_argument_comes_back_as_a_field_after_a_restart(front, worker):
         "status": "scheduled",
         "scheduled_at": t(DAY + 8 * HOUR),
         "created_at": t(0),
+        "running": False,
+        "catch_up": "latest",
         "attempt": 0,
         "token": 0,
         "dispatch_count": 0,
@@ -123,11 +126,11 @@ def test_delete_is_true_once(front, reg, clock):
 def test_the_log_tells_the_story_oldest_first_and_can_be_followed(front, reg, host, clock):
     reg.create("a", after=5)
     reg.delete(reg.create("b", after=5).id)
-    host.answers = [OSError("no route")]
+    host.answers = [Retry("no route", after=1)]
     clock.run(reg, 10)
     story = [(event.kind, event.at) for event in reg.events("sch-1")]
     assert story == [("create", t(0)), ("claim", t(5)), ("retry", t(5)), ("claim", t(6)), ("dispatch", t(6))]
-    assert reg.events("sch-1")[2].details == {"error": "OSError: no route", "retry_at": t(6)}
+    assert reg.events("sch-1")[2].details.items() >= {"error": "no route", "retry_at": t(6)}.items()
     assert kinds(reg, "sch-2") == ["create", "delete"] and kinds(reg, "sch-3") == []
     followed = reg.events(limit=2)
     while page := reg.events(after_seq=followed[-1].seq, limit=2):

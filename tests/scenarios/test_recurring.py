@@ -48,7 +48,7 @@ class TestEitherRule:
         clock.run(reg, HOUR)
         clock.advance(HOUR)
         clock.run(reg, 60)
-        assert [(run.occurrence_at, run.attempt) for run in host.runs] == [(t(HOUR), 1), (t(2 * HOUR), 2)]
+        assert [(run.occurrence_at, run.attempt) for run in host.runs] == [(t(HOUR), 1), (t(2 * HOUR), 1)]
 
     def test_a_schedule_never_overlaps_itself(self, rule, worker, clock):
         slow, idle = worker(lease=DAY), worker()

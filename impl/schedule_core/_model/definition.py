@@ -95,6 +95,7 @@ def define(
     queue: object = "default",
     **limits: object,
 ) -> Defined:
+    checked = check_limits(limits) if limits else None
     prompt = text(prompt, "prompt", "invalid_prompt")
     timing = parse_timing(
         min_interval, after=after, at=at, every=every, cron=cron, time_zone=time_zone, start=start, until=until
@@ -108,7 +109,7 @@ def define(
         None if created_by is None else name(created_by, "created_by"),
         None if key is None else _key(key),
         "default" if queue == "default" else name(queue, "queue"),
-        dump_limits(Limits(**check_limits(limits)), recurs=timing.recurs) if limits else None,
+        dump_limits(Limits(**checked), recurs=timing.recurs) if checked else None,
         timing.dumps(),
     )
     return columns, len(prompt) + len(job or "") + len(payload or ""), timing

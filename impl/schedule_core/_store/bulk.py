@@ -12,7 +12,7 @@ from .schema import AT_PLACES
 from .transaction import Transaction
 
 # A one-shot that has lost no lease. The caller sees to it that it has no max_lateness, and is not damaged.
-CAN_CLAIM = "owed IS NULL AND next_at IS NULL AND losses = 0"
+CAN_CLAIM = "previous_at IS NULL AND owed IS NULL AND losses = 0"
 
 _CLAIM = """
     UPDATE schedules $BY_PLACE

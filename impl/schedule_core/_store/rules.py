@@ -56,7 +56,7 @@ def update(row: Row, terms: Terms, first: int | None, now: int) -> Entry:
     moves = first is not None or (row.recurs and (row.spread_by != terms.spread_by or _until_differs(row, terms)))
     if moves and not row.recurs:
         _drop_its_time(row)
-    elif moves and not row.paused_by_user:
+    elif moves:
         with suppress(*UNREADABLE):  # this may be the update that mends it
             details |= _accrue(row, now, now)
     if row.claimed_by is not None:
@@ -106,11 +106,11 @@ def resume(row: Row, now: int) -> Entry | None:
     if row.claimed_by is not None and following is None and not row.owing:
         return Entry("resume")  # it cannot end under a run in flight
     replaced = row.claimed_by is None and row.only_latest and row.owes(row.occurrence_at)
-    skipped_from = min(first, row.occurrence_at) if replaced and row.occurrence_at is not None else first
+    pending = _pending(row)
     row.set_next(following)
     row.previous_at = last
     row.settle("dispatched") if replaced else row.aim("dispatched")
-    return Entry("resume", {"skipped_from": skipped_from, "skipped_to": last})
+    return Entry("resume", {"skipped_from": _first_dropped(row, pending), "skipped_to": last})
 
 
 def run_now(row: Row, now: int) -> Entry:
@@ -121,8 +121,7 @@ def run_now(row: Row, now: int) -> Entry:
         return Entry("run_now")
     extra = last + 1 if last is not None and (last == now or (running and last > now)) else now  # a name of its own
     if row.recurs:
-        details = None if row.paused_by_user else _accrue(row, extra, now, adding=extra)
-        row.owe([Occurrence(extra, extra)])
+        details = _accrue(row, extra, now, extra)
     else:
         _drop_its_time(row)
         _set_times(row, extra, now, recurs=False)
@@ -171,7 +170,7 @@ def may_wait_for_a_slot(row: Row) -> bool:
 
 def claim(row: Row, worker: str, lease: int, now: int) -> Entry:
     """Lease the occurrence whose turn it is, of a row that is ready. If some are too late, drop those instead."""
-    oldest, allowed = row.oldest_pending, row.options.max_lateness
+    pending, allowed = _pending(row), row.options.max_lateness
     accrued = row.accrue(now - row.spread_by, now)
     due = [occurrence for occurrence in row.owing if occurrence.due <= now]
     if len(due) > 1 and row.only_latest:
@@ -184,7 +183,7 @@ def claim(row: Row, worker: str, lease: int, now: int) -> Entry:
     missed = list(takewhile(is_dropped, due))
     row.take_up(missed[-1] if missed else due[0], now)
     details = {
-        "skipped_from": None if oldest == row.occurrence_at or row.owes(oldest) or oldest == row.next_at else oldest,
+        "skipped_from": _first_dropped(row, pending),
         "owed": _for_verify(row, accrued) if accrued != [row.occurrence_at] else None,
     }
     if missed:
@@ -311,11 +310,21 @@ def _until_differs(row: Row, terms: Terms) -> bool:
     return row.rule != terms.rule and row.timing.until != load_timing(terms.rule).until
 
 
-def _accrue(row: Row, through: int, now: int, adding: int | None = None) -> dict[str, Any]:
-    oldest = row.oldest_pending
-    accrued = row.accrue(through, now)
-    skipped = accrued and oldest != adding and not row.owes(oldest)
-    return {"skipped_from": oldest if skipped else None, "owed": _for_verify(row, accrued)}
+def _pending(row: Row) -> list[int]:
+    return [occurrence.at for occurrence in row.owing] + ([] if row.next_at is None else [row.next_at])
+
+
+def _first_dropped(row: Row, pending: list[int]) -> int | None:
+    return min(set(pending).difference(_pending(row)), default=None)
+
+
+def _accrue(row: Row, through: int, now: int, extra: int | None = None) -> dict[str, Any]:
+    """Keep what has fallen due, with any `extra` occurrence. Returns what the log should say of it."""
+    pending = _pending(row)
+    accrued = [] if row.paused_by_user else row.accrue(through, now)
+    if extra is not None:
+        row.owe([Occurrence(extra, extra)])
+    return {"skipped_from": _first_dropped(row, pending), "owed": _for_verify(row, accrued)}
 
 
 def _for_verify(row: Row, accrued: list[int]) -> list[int] | None:

@@ -110,7 +110,7 @@ class Core:
             case Ended(reports, waiting):
                 self._ledger.end(reports)
                 self._batches.finished += len(reports)
-                self._waiting = waiting
+                self._waiting = waiting + sum(len(each.claims) for each in self._commands if isinstance(each, Launch))
             case Receipt():
                 self._hear_receipt(event, now)
             case Survey():
@@ -232,6 +232,9 @@ class Core:
 
     def _shut_down(self, drain: Drain, now: Now) -> Exchange | Exit | Sleep | None:
         ledger = self._ledger
+        if drain.said_goodbye and ledger.deferred and drain.may_try_again():
+            self._resending = True
+            return Exchange(reports=ledger.deferred.popleft())
         if drain.said_goodbye:
             return Exit()
         if drain.time_to_ask(now.tick):
@@ -243,7 +246,7 @@ class Core:
         if self._waiting:
             return Sleep(0)  # they have just been withdrawn, and must not be reported as abandoned
         drain.said_goodbye, self._resending, self.abandoned_runs = True, False, bool(ledger.active)
-        ledger.close()
+        ledger.abandon_the_rest()
         return Exchange(reports=ledger.take_pending()[0], leave=True)
 
     def _request(self, now: Now) -> Poll | Exchange | None:

@@ -67,9 +67,6 @@ class ClaimLedger:
         taken, self.pending, self.overran = (self.pending, self.overran), [], []
         return taken
 
-    def close(self) -> None:
-        """Make everything pending: a shutdown can wait no longer."""
+    def abandon_the_rest(self) -> None:
         self.end([(claim, Abandoned()) for claim in self.active.values()])
         self._swept.clear()
-        while self.deferred:
-            self.pending += self.deferred.pop()

@@ -3,6 +3,7 @@
 import math
 
 CANCEL_TIME = 0.5  # seconds for a cancelled coroutine to clean up
+LAST_TRIES = 8  # at storing outcomes that the store has refused, once the time is up
 
 
 class Drain:
@@ -12,6 +13,7 @@ class Drain:
         self._can_cancel = can_cancel
         self._ask_at = self._cancel_at = self._over_at = math.inf
         self.said_goodbye = False
+        self._tries_left = LAST_TRIES
 
     def end_within(self, timeout: float, tick: float) -> None:
         """A second shutdown can only shorten the first."""
@@ -36,3 +38,7 @@ class Drain:
 
     def is_over(self, tick: float) -> bool:
         return tick >= self._over_at
+
+    def may_try_again(self) -> bool:
+        self._tries_left -= 1
+        return self._tries_left >= 0
