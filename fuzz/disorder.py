@@ -89,8 +89,8 @@ class Run:
     def drain(self):
         """Faults stop, and the clock moves past everything. Then all that was promised must happen."""
         self.faults, self.base = False, self.highest + 2 * DAY
-        self.workers[0].claim(0)  # frees the leases of the dead, which may start a retry delay
-        self.base += 60_000
+        self.workers[0].sweep()  # ends the leases that were lost, which may start a delay
+        self.base += 2 * DAY
         before = self.done.copy()
         self.workers[0].sweep()
         for id, first in self.created.items():

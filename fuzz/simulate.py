@@ -34,7 +34,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m fuzz.simulate", description="Simulate workers under faults.")
     parser.add_argument("--seeds", type=int, required=True, help="how many runs")
     parser.add_argument("--first", type=int, default=0, help="the first run's seed")
-    parser.add_argument("--no-spec", action="store_true", help="leave the spec out, and keep the simulator's own checks")
+    parser.add_argument(
+        "--no-spec", action="store_true", help="leave the spec out, and keep the simulator's own checks"
+    )
     options = parser.parse_args()
     logging.disable()
     try:

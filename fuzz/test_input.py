@@ -84,7 +84,7 @@ def test_any_definition_is_stored_and_runs_or_is_refused_whole(db, clock, regist
             outcomes.append(False)
         else:
             assert record == registry.get(record.id) and record.last_error is None
-            assert record.prompt == arguments["prompt"] and record.scheduled_at > clock.now
+            assert record.prompt == arguments["prompt"] and record.scheduled_at >= clock.now
             registry.run_now(record.id)
             assert registry.sweep() == (record.queue == "default")
             outcomes.append(True)

@@ -9,7 +9,7 @@ from schedule_core._worker.shutdown import CANCEL_TIME
 
 SLACK = 0.25  # seconds in which a healthy worker gets round to anything that it knows of
 SUSPICION = 5
-_ROWS = """SELECT id, queue, max(scheduled_at, coalesce(retry_at, 0)), claimed_by, token, losses, stopping,
+_ROWS = """SELECT id, queue, max(scheduled_at, coalesce(delayed_until, 0)), claimed_by, token, losses, stopping,
     coalesce(moved_from, queue), status FROM schedules WHERE status IN ('scheduled', 'paused')"""
 
 
@@ -166,7 +166,9 @@ class Judge:
             since = max(since, self._queue_touched[queue]) if queue in limits else since
             bound = SLACK + (world.poll if world.loses_wake_ups or queue in limits else 0)
             waited = self._calm_for(process, since)
-            require(waited <= bound, "no slot idle while ordinary work is due", f"sch-{id}", process.name, f"{waited:.2f} s")
+            require(
+                waited <= bound, "no slot idle while ordinary work is due", f"sch-{id}", process.name, f"{waited:.2f} s"
+            )
 
     def _check_promptness(self, process, rows):
         world = self._world

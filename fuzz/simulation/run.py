@@ -51,7 +51,11 @@ class World:
         self.store, self._raw = self.registry._store, sqlite3.connect(db)
         self.store.observer = Observer(self._announce, lambda tokens: None)
         database = self.store.database  # only what the operating system would do is replaced
-        database.enrol, database.dead, database.forget = lambda name: None, self._dead.copy, lambda _: self._dead.clear()
+        database.enrol, database.dead, database.forget = (
+            lambda name: None,
+            self._dead.copy,
+            lambda _: self._dead.clear(),
+        )
         self.judge, self.users, self.processes = Judge(self), Users(self), []
 
     def close(self):
@@ -246,9 +250,13 @@ class World:
 
     def step_one_clock(self, process):
         """Workers' clocks must agree to well within a lease. Beyond that, leases may be lost, but nothing else."""
-        process.skew = self.dice.choice([-1, 1]) * self.dice.choice([self.lease // 20, self.lease // 20, 2 * self.lease])
+        process.skew = self.dice.choice([-1, 1]) * self.dice.choice(
+            [self.lease // 20, self.lease // 20, 2 * self.lease]
+        )
         self.judge.clock_went_back = True
-        self.judge.disturb_all(0 if abs(process.skew) < self.lease else math.inf, harmful=abs(process.skew) > self.lease)
+        self.judge.disturb_all(
+            0 if abs(process.skew) < self.lease else math.inf, harmful=abs(process.skew) > self.lease
+        )
 
     def _upset(self, length):
         if self.tick > self._upset_until + 3 * self.poll:
@@ -279,7 +287,9 @@ class World:
             process.skew, process.cut_off_until = 0, -math.inf
             process.finish_everything()
         self.run_for(self.poll)
-        ((latest,),) = self.sql("SELECT max(max(scheduled_at, coalesce(retry_at, 0), coalesce(lease_until, 0))) FROM schedules")
+        ((latest,),) = self.sql(
+            "SELECT max(max(scheduled_at, coalesce(delayed_until, 0), coalesce(lease_until, 0))) FROM schedules"
+        )
         self._stepped += max(0, math.ceil(max(latest or 0, self._highest) - self.wall))
         self._upset(0)
         self._read_clock()

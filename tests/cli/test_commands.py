@@ -43,6 +43,7 @@ def test_a_schedule_is_managed_from_start_to_finish(command, db, registries):
 def test_a_command_gets_one_attempt_unless_told_otherwise(cli, tmp_path):
     added = cli.json("add", "backup", "--every", "6h", "--", "./backup.sh", "--full", "--", "--json")
     assert added["job"] == {
+        "env": None,
         "kind": "shell",
         "command": "./backup.sh --full -- --json",
         "label": None,

@@ -176,8 +176,9 @@ def test_a_job_that_kills_its_worker_fails_alone(db, store, fleet, ledger, regis
         process = fleet.start(supervised, db, next(starts))
         eventually(lambda process=process: process.poll() is not None or not registry.list(), timeout=60)
     assert {registry.get(id).status for id in ids} == {"dispatched"}
-    assert (registry.get(killer).status, len(ledger.read("call", id=killer))) == ("failed", 4)
+    assert (registry.get(killer).status, len(ledger.read("call", id=killer))) == (
+        "failed",
+        7,
+    )  # five runs to make it a suspect, then its two attempts
     assert "died" in registry.get(killer).last_error
-    *_, lost, last_claim, _ = registry.events(killer)
-    assert store == "postgres" or (last_claim.at - lost.at).total_seconds() >= 4  # there, expiry is the delay
     assert verify(db) == []

@@ -80,6 +80,8 @@ def test_a_full_disk_loses_nothing_and_the_driver_recovers_by_itself(small_disk,
 def meets_a_read_only_file(ledger):
     if os.geteuid() == 0:  # root may write to anything
         importlib.import_module("schedule_core._db.sqlite.database")  # while it can still be read
+        importlib.import_module("concurrent.futures.thread")
+        importlib.import_module("tzdata")
         os.setuid(65534)
     folder = Path(tempfile.mkdtemp())
     path, calls = folder / "schedules.db", []

@@ -93,7 +93,9 @@ def gunicorn(db, log, patch, options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("patch", "options"), [("by gunicorn", ""), ("first", "--preload"), ("by gunicorn", "--preload")])
+@pytest.mark.parametrize(
+    ("patch", "options"), [("by gunicorn", ""), ("first", "--preload"), ("by gunicorn", "--preload")]
+)
 def test_under_gunicorns_gevent_worker_each_job_runs_once(db, tmp_path, patch, options):
     log = tmp_path / "log"
     with gunicorn(db, log, patch, options) as ask, ThreadPoolExecutor(8) as pool:

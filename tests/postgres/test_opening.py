@@ -5,6 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from schedule_core import ScheduleError, ScheduleRegistry
+from schedule_core._model.version import VERSION
 from tests.rigs.postgres import PASSWORD
 from tests.rigs.stores import eventually, sql
 
@@ -72,7 +73,7 @@ def test_other_options_still_reach_the_server_beside_the_search_path(url, regist
 
 def test_the_environment_may_name_the_application_and_the_schema(server, url, registries, monkeypatch):
     made = registries(url).create("x", after=60)
-    assert connected(url, "schedule-core")
+    assert connected(url, f"schedule-core {VERSION}")
     with monkeypatch.context() as patch:
         patch.setenv("PGAPPNAME", "billing")
         patch.setenv("PGOPTIONS", f"--search-path={sql(url, 'SELECT current_schema()')[0][0]}")

@@ -51,7 +51,10 @@ def race(url, first, *others):
 
 @pytest.fixture
 def pair(url, registries, clock):
-    yield registries(url, now=clock), registries(url, now=clock)
+    both = registries(url, now=clock), registries(url, now=clock)
+    for registry in both:
+        registry.claim()  # so that joining the roster is not the change that a race holds up
+    yield both
     assert verify(url) == []
 
 
@@ -132,7 +135,8 @@ def test_a_holder_that_loses_to_a_takeover_is_refused(url, pair, due, clock):
     a, b = pair
     (stale,) = a.claim()
     clock.advance(60)
-    (taken,), *words = race(url, b.claim, lambda: a.complete(stale), lambda: a.renew(stale), lambda: a.retry(stale))
+    taken, *words = race(url, b.claim, lambda: a.complete(stale), lambda: a.renew(stale), lambda: a.retry(stale))
+    (taken,) = taken or b.claim()  # it passes over the row while a loser has it locked
     assert words == [False] * 3
     assert taken.token == 2 and b.complete(taken)
 

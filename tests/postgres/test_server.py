@@ -99,7 +99,8 @@ def test_a_call_makes_few_round_trips_however_many_rows_it_touches(url, proxy, r
     assert trips(registry.list) <= 2
     assert trips(registry.delete, "sch-1") <= 5
     clock.advance(1)
-    assert trips(registry.claim, 100) <= 9  # three of them for the poll that it begins with
+    registry.claim(1)  # the first also joins the roster
+    assert trips(registry.claim, 9) == trips(registry.claim, 90) <= 10  # three are for the poll that it begins with
 
 
 @pytest.mark.parametrize("encoding", ["UTF8", "SQL_ASCII"])
@@ -122,7 +123,8 @@ def test_a_role_needs_only_the_documented_grants(url, registries):
     sql(
         url,
         f"""CREATE ROLE worker LOGIN PASSWORD 'other'; GRANT USAGE ON SCHEMA {schema} TO worker;
-        GRANT SELECT, INSERT, UPDATE, DELETE ON schedules, schedule_events, schedule_meta TO worker;
+        GRANT SELECT, INSERT, UPDATE, DELETE ON schedules, schedule_events, schedule_workers, schedule_queues,
+            schedule_sets, schedule_cursors, schedule_counters, schedule_meta TO worker;
         GRANT USAGE ON schedules_id_seq, schedule_events_seq_seq TO worker""",
     )
     registry = registries(f"{url}&user=worker&password=other")

@@ -87,7 +87,7 @@ CASES = {
         *each("time_zone", ["Europe/Berln", "berlin"], "Europe/Berlin'?", after=1),
     ],
     "not_future": [
-        *each("after", [0, -1, -0.0001, timedelta(0)], "2030-01-01T00:00:00"),
+        *each("after", [-1, -0.0001, timedelta(seconds=-1)], "2030-01-01T00:00:00"),
         *each("at", [t(0), t(-1)], "2030-01-01T00:00:00"),
         *each("until", [t(0)], every=600),
     ],

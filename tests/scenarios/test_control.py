@@ -112,7 +112,10 @@ class TestWithARunInFlight:
         assert worker().claim() == [] and getattr(reg, outcome)(run)
         clock.run(reg, 1)
         still_owed = [("q", t(HOUR), 2)] if (outcome, run.rule) == ("retry", "every") else []
-        assert [(rec.prompt, rec.occurrence_at, rec.attempt) for rec in host.runs] == [*still_owed, ("q", t(HOUR + 6), 1)]
+        assert [(rec.prompt, rec.occurrence_at, rec.attempt) for rec in host.runs] == [
+            *still_owed,
+            ("q", t(HOUR + 6), 1),
+        ]
 
     def test_a_pause_stands_unless_the_work_is_all_done(self, run, outcome, reg, clock):
         assert reg.pause(run.id).claimed_by == run.claimed_by

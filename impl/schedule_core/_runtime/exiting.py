@@ -4,11 +4,8 @@ import signal
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -26,7 +23,7 @@ class ExitWatch:
 
     def start(self) -> None:
         with suppress(RuntimeError):  # the main thread has ended already, so whoever starts now means to go on
-            from concurrent.futures import ThreadPoolExecutor
+            from concurrent.futures import ThreadPoolExecutor  # importing it, too, fails by then
 
             pool = ThreadPoolExecutor(1, "schedule-exit-watch")
             self._thread, self._pool = pool.submit(threading.current_thread).result(), pool
