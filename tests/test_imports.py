@@ -12,7 +12,7 @@ import schedule_core
 ROOT = Path(__file__).parent.parent
 # A module may import from its own layer and those after it. What is not named here is pure.
 LAYERS = [
-    {"__main__", "cli", "mcp", "tasks"},
+    {"__main__", "_words", "web", "cli", "mcp", "tasks"},
     {"__init__"},
     {"aio", "testing", "audit"},
     {"registry", "_monitor"},

@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from schedule_core import _words as words
 from schedule_core import find_zone, parse_duration, preview
-from schedule_core.cli import parsing, words
-from schedule_core.cli.output import hide_passwords, safe
+from schedule_core._words import hide_passwords
+from schedule_core.cli import parsing
+from schedule_core.cli.output import safe
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ import click
 
 from schedule_core import InputError, ScheduleError
 
+from .._words import hide_passwords
 from . import agents, editing, reading, upkeep, worker
 from .options import db_option
-from .output import hide_passwords, safe
+from .output import safe
 
 _COMMANDS = (
     *(editing.add, reading.list_, reading.show, reading.log, editing.update, editing.delete),

@@ -15,9 +15,10 @@ from typing import Any
 
 from schedule_core import ScheduleRecord
 
-from . import words
+from .. import _words as words
+from .._words import hide_passwords
 from .options import app_folder, is_url
-from .output import hide_passwords, iso, say, say_json, to_json
+from .output import iso, say, say_json, to_json
 
 logger = logging.getLogger("schedule_core.cli")
 

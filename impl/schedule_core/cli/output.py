@@ -15,10 +15,6 @@ from schedule_core import JobSpec, ScheduleRecord
 
 # Control characters, and the invisible ones that break a line or reverse it.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-# It takes in too much rather than too little, but passes over a host's port.
-_PASSWORD = re.compile(
-    r"(postgres[\w+]*:/*[^\s:/]*:)(?!\d+/[^\s@]*\s)\S.*(?=@)|(password\s*=\s*)[^\s&]+", re.IGNORECASE
-)
 _COLOURS = {
     **dict.fromkeys(("running", "dispatch", "dispatched"), "green"),
     **dict.fromkeys(("overdue", "retry", "paused"), "yellow"),
@@ -28,10 +24,6 @@ _COLOURS = {
 
 def safe(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def hide_passwords(text: str) -> str:
-    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
 
 
 def say(text: str) -> None:

@@ -9,7 +9,8 @@ import click
 
 from schedule_core import Event, ScheduleRecord, ScheduleRegistry, Status, find_zone, preview
 
-from . import views, words
+from .. import _words as words
+from . import views
 from .options import common, existing, find, never_used, rule_options
 from .output import Table, fields, say, say_array, say_json, to_json
 from .parsing import settle_rule

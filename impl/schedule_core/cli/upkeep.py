@@ -7,7 +7,7 @@ import click
 
 import schedule_core
 
-from . import words
+from .. import _words as words
 from .options import common, existing, location
 from .output import fields, progress, say, say_json
 from .parsing import DURATION

@@ -1,34 +1,13 @@
 """How a schedule and a log entry read."""
 
 import json
-from contextlib import suppress
-from datetime import datetime
 
-from schedule_core import Event, ScheduleError, ScheduleRecord, Status, preview
+from schedule_core import Event, ScheduleRecord, Status
 
-from . import words
+from .. import _words as words
 
 UNFINISHED = (Status.SCHEDULED, Status.OVERDUE, Status.PAUSED)
 _RELEASES = {"dead": "its worker died", "expired": "its lease ran out", "unstarted": "handed back unstarted"}
-
-
-def next_times(record: ScheduleRecord) -> list[datetime]:
-    if record.status is not Status.SCHEDULED:  # what follows an overdue or paused run depends on when it runs
-        return [record.scheduled_at] if record.status is Status.OVERDUE else []
-    if record.every is None and record.cron is None:
-        return [record.scheduled_at]
-    with suppress(ScheduleError):  # its zone may be damaged
-        return preview(
-            3,
-            every=record.every,
-            cron=record.cron,
-            time_zone=record.time_zone,
-            start=record.scheduled_at,
-            until=record.until,
-            min_interval=0,
-            now=lambda: record.scheduled_at.timestamp() - 1,
-        )
-    return [record.scheduled_at]
 
 
 def summary(record: ScheduleRecord) -> dict[str, object]:
@@ -43,7 +22,9 @@ def summary(record: ScheduleRecord) -> dict[str, object]:
         "Rule": words.rule_of(record),
         "Start": record.start and words.full(record.start, zone),
         "Until": record.until and words.full(record.until, zone),
-        "Due" if record.status is Status.OVERDUE else "Next": [words.full(time, zone) for time in next_times(record)],
+        "Due" if record.status is Status.OVERDUE else "Next": [
+            words.full(time, zone) for time in words.next_times(record, 3)
+        ],
     }
 
 

@@ -11,9 +11,11 @@ import click
 
 from schedule_core import Event
 
-from . import views, words
+from .. import _words as words
+from .._words import hide_passwords
+from . import views
 from .options import common, existing, location
-from .output import hide_passwords, safe
+from .output import safe
 from .parsing import DURATION
 
 logger = logging.getLogger("schedule_core.cli")
