@@ -26,11 +26,17 @@ class Done:
 
 
 class Retry(Exception):
-    """Raise this for a failed attempt. `after` replaces the backoff, as for a Retry-After header."""
+    """Raise this for a failed attempt. `after` replaces the backoff, as for a Retry-After header.
 
-    def __init__(self, reason: object = None, after: Duration | None = None) -> None:
+    `output`, such as a command's, is kept with the run in place of a traceback. With `soon`, the wait is that of a
+    returned "retry": a minute at most, unless the schedule has a backoff of its own.
+    """
+
+    def __init__(
+        self, reason: object = None, after: Duration | None = None, *, output: str | None = None, soon: bool = False
+    ) -> None:
         super().__init__(reason, after)
-        self.reason, self.after = reason, after
+        self.reason, self.after, self.output, self.soon = reason, after, output, soon
         if after is not None:
             duration(after, "after", least=None)
 
@@ -58,6 +64,8 @@ class GiveUp(Exception):
 class Stopping(BaseException):
     """What `raise_if_stopping` raises. Like KeyboardInterrupt, it passes through `except Exception`."""
 
+    output: str | None = None  # a job may set this as it passes, to keep it with the run
+
     def __init__(self, reason: StopReason) -> None:
         super().__init__(reason)
         self.reason = reason
@@ -79,6 +87,7 @@ class Failed:
     raised: bool = False  # an exception backs off further than a plain "retry"
     after: int | None = None  # replaces the backoff
     final: bool = False  # give up, whatever attempts are left
+    output: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +98,8 @@ class Snoozed:
 @dataclass(frozen=True, slots=True)
 class Interrupted:
     """A shutdown ended the run, through no fault of the work."""
+
+    output: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,10 +123,13 @@ def completed(done: Done) -> Completed:
         result = None if done.result is None else json_text(done.result, "result")
     except InputError as error:
         result = json.dumps(f"(not stored: {error})")
-    output: object = done.output
+    return Completed(result, kept_output(done.output))
+
+
+def kept_output(output: object) -> str | None:
     if isinstance(output, bytes):
         output = output.decode(errors="replace")
-    return Completed(result, None if output is None else storable(str(output), keep_start=False))
+    return None if output is None else storable(str(output), keep_start=False)
 
 
 def not_completed(error: BaseException | str | None) -> Failed | Snoozed:
@@ -129,7 +143,9 @@ def not_completed(error: BaseException | str | None) -> Failed | Snoozed:
             return Snoozed(_wait(error.after))
         case Retry():
             after = None if error.after is None else _wait(error.after)
-            return Failed(_reason(error.reason), _traceback(error), raised=True, after=after)
+            output = kept_output(error.output)
+            trace = _traceback(error) if output is None else None
+            return Failed(_reason(error.reason), trace, raised=not error.soon, after=after, output=output)
         case GiveUp():
             return Failed(_reason(error.reason), _traceback(error), raised=True, final=True)
         case BaseException():

@@ -225,13 +225,13 @@ def finish(row: Row, outcome: Outcome, now: int) -> Entry:
         case Failed():
             row.losses = row.interruptions = 0
             details = {"error": outcome.error, "traceback": outcome.traceback, "after": outcome.after}
-            details |= {"raised": outcome.raised or None, "gave_up": outcome.final or None}
+            details |= {"raised": outcome.raised or None, "gave_up": outcome.final or None, "output": outcome.output}
             return _stopped(row, details) or _fail(row, outcome, Entry("retry", details, run, "retry"), now)
         case Snoozed(after):
             row.losses = row.interruptions = 0
             return _stopped(row, {"after": after}) or _snooze(row, after, now)
-        case Interrupted():
-            return _stopped(row, {"reason": "interrupted"}) or _interrupt(row)
+        case Interrupted(output):
+            return _stopped(row, {"reason": "interrupted", "output": output}) or _interrupt(row, output)
         case Abandoned():
             entry = Entry("interrupted", None, run, None if row.abandoned else "interrupted")
             row.abandoned, row.interruptions = 1, row.interruptions + 1
@@ -387,9 +387,10 @@ def _snooze(row: Row, after: int, now: int) -> Entry:
     return _try_again(row, after, entry, now)
 
 
-def _interrupt(row: Row) -> Entry:
+def _interrupt(row: Row, output: str | None = None) -> Entry:
     """A run that was abandoned has been logged and counted already."""
-    entry = Entry("release", {"reason": "interrupted"}, _run(row), None if row.abandoned else "interrupted")
+    details = {"reason": "interrupted", "output": output}
+    entry = Entry("release", details, _run(row), None if row.abandoned else "interrupted")
     row.attempt, row.interruptions = max(0, row.attempt - 1), row.interruptions + (not row.abandoned)
     return _try_again(row, None, entry, 0)
 

@@ -18,6 +18,7 @@ from .._model.outcomes import (
     Stopping,
     StopReason,
     completed,
+    kept_output,
     not_completed,
 )
 from .._model.records import Action, ScheduleRecord
@@ -120,7 +121,7 @@ def raised(attempt: Attempt, error: BaseException) -> Outcome:
         error = told.exceptions[0]  # a TaskGroup has wrapped what the job meant to say
     if isinstance(error, Stopping) and (reason := attempt.stop_reason) is not None:
         if reason != "timeout":
-            return Interrupted()  # the store knows whether a user stopped it, or its lease has gone
+            return Interrupted(kept_output(error.output))  # the store knows if a user stopped it, or its lease is gone
         error = TimeoutError(f"stopped at its timeout of {(attempt.claim.timeout or 0) / 1000:g} s")
     try:
         outcome = not_completed(error)
