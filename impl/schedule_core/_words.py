@@ -35,6 +35,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def name(record: ScheduleRecord) -> str:
+    return record.id if record.key is None else f"{record.id} {record.key}"
+
+
 def span(length: timedelta, units: int = len(_UNITS)) -> str:
     """Like 1h 30m, in no more than `units` neighbouring units."""
     rest, parts = length // timedelta(milliseconds=1), list[tuple[int, str]]()

@@ -6,11 +6,14 @@ import shlex
 import signal
 import subprocess
 import sys
-from datetime import datetime
+import time
+from datetime import datetime, timedelta
+from itertools import count
 
 import pytest
 
-from schedule_core import JobSpec, verify
+from schedule_core import JobSpec, Stopping, verify
+from schedule_core.cli.executor import Runner
 from tests.cli.conftest import PROGRAM
 from tests.rigs.stores import eventually
 
@@ -24,8 +27,8 @@ STUBBORN = """sh -c 'trap "" TERM; echo $$ > grandchild; while sleep 0.02 || tru
 @pytest.fixture
 def job(reg, tmp_path):
     def add(line, kind="shell", **options):
-        options = {"max_attempts": 1} | options
-        return reg.create("job", after=SOON, job=JobSpec(kind, line, cwd=tmp_path), **options).id
+        options = {"max_attempts": 1, "after": SOON} | options
+        return reg.create("job", job=JobSpec(kind, line, cwd=tmp_path), **options).id
 
     return add
 
@@ -69,7 +72,7 @@ def test_a_command_runs_where_it_was_added_with_its_arguments_as_given(command, 
 
 def test_a_failure_keeps_its_code_and_the_end_of_its_output(cli, reg, job, tmp_path):
     expected = {
-        job(r"seq 100000; printf 'bad \377\0\033[2J' >&2; exit 3"): "exit code 3\n",
+        job(r"seq 100000; printf 'bad \377\0\033[2J' >&2; exit 3"): "exit code 3: bad",
         job("kill -KILL $$"): "killed by signal 9",
         job("./absent"): "exit code 127",
         job("x", kind="ftp"): "runs shell and pwsh jobs, not 'ftp'",
@@ -80,15 +83,17 @@ def test_a_failure_keeps_its_code_and_the_end_of_its_output(cli, reg, job, tmp_p
     for id, error in expected.items():
         record = finished(reg, id)
         assert record.status == "failed" and error in record.last_error and len(record.last_error) < 4200
+    (run,) = reg.runs("sch-1")
+    assert "\n99999\n100000\nbad" in run.output and 16_000 < len(run.output) <= 16_384 and run.traceback is None
     shown = cli("show", "sch-1")
-    assert "exit code 3" in shown and "100000\n" in shown and "bad \ufffd\\x00\\x1b[2J" in shown
+    assert "exit code 3" in shown and "bad \ufffd\\x00\\x1b[2J" in shown
 
 
 def test_the_shells_own_echo_does_not_reinterpret_arguments(cli, reg, job):
     id = job(shlex.join(["echo", r"a\tb"]))
     worker = cli.worker()
     finished(reg, id)
-    assert "\na\\tb\n" in worker.err and worker.out == ""
+    assert "\nsch-1 | a\\tb\n" in worker.err and worker.out == ""
 
 
 def test_pwsh_runs_where_it_is_installed(cli, reg, tmp_path):
@@ -112,6 +117,7 @@ def test_nothing_of_a_group_outlasts_its_timeout_or_its_command(cli, reg, job, t
     error = finished(reg, slow).last_error
     assert "timed out after 1.5 s" in error and "asked to end" in error
     assert finished(reg, quick).status == "dispatched"
+    assert "left processes running" in reg.runs(quick)[0].output
     for file in ("grandchild", "b/grandchild"):
         eventually(lambda file=file: not alive(*pids(tmp_path / file)))
     assert "cannot be stopped" not in worker.err and "Traceback" not in worker.err
@@ -182,12 +188,73 @@ def test_a_signal_lets_running_work_end_and_starts_no_more(cli, reg, job, tmp_pa
 
 
 def test_work_that_outlasts_the_drain_is_ended_and_stays_due(cli, reg, job, tmp_path):
-    id = job(HELD)
+    id = job(f"trap 'echo tidied; exit 0' TERM; {HELD}")
     worker = cli.worker("--drain", "50ms")
     process, _ = pids(tmp_path / "pids-1")
-    assert worker.stop() == 0
-    eventually(lambda: not alive(process))
-    assert reg.get(id).status == "overdue"
+    assert worker.stop() == 0 and not alive(process)
+    assert "the drain has run out: sending SIGTERM" in worker.err
+    (run,) = reg.runs(id)
+    assert run.outcome == "interrupted" and "tidied" in run.output
+    assert (reg.get(id).status, reg.get(id).attempt) == ("overdue", 0) and verify(reg.location) == []
+
+
+@pytest.mark.parametrize("reason", ["shutdown", "delete", "lease_lost"])
+def test_only_a_stop_or_the_drains_end_signals_a_command(monkeypatch, reg, job, tmp_path, reason):
+    looks = count()
+
+    def ask():
+        if next(looks) > 5 and (tmp_path / "pids-1").exists():
+            (tmp_path / "go").touch()
+        raise Stopping(reason)
+
+    monkeypatch.setattr("schedule_core.cli.executor.raise_if_stopping", ask)
+    job(f"{HELD}; echo whole", after=0)
+    runner = Runner(reg.location, None, as_json=False, print_all=False)
+    runner.begin_drain(timedelta(hours=1))
+    assert runner.execute_job(*reg.claim()).output == "whole\n"
+
+
+def test_a_stop_signals_the_command_and_keeps_its_output(cli, reg, job, tmp_path):
+    id = job(f"trap 'echo tidied; exit 0' TERM; {HELD}", max_attempts=5)
+    cli.worker("--poll", "50ms")
+    pids(tmp_path / "pids-1")
+    reg.stop(id)
+    assert finished(reg, id).status == "failed"
+    (run,) = reg.runs(id)
+    assert run.outcome == "stopped" and "tidied" in run.output
+
+
+def test_a_key_that_is_deleted_and_added_again_never_runs_twice_at_once(cli, reg, job, tmp_path):
+    line = f"exec 9> busy; flock -n 9 || exit 7; {HELD}"
+    job(line, key="backup")
+    worker = cli.worker("--poll", "50ms")
+    pids(tmp_path / "pids-1")
+    reg.delete("backup")
+    again = job(line, key="backup")
+    eventually(lambda: "sch-2 backup is waiting" in worker.err or reg.get(again).status == "failed")
+    (tmp_path / "go").touch()
+    assert finished(reg, again).status == "dispatched"
+
+
+def test_a_failing_notifier_is_tried_again_within_a_minute(registries, path):
+    now = [time.time()]
+    runner = Runner(path, "false", as_json=False, print_all=False)
+    reg = registries(path, executor=runner, autostart=False, now=lambda: now[0])
+    id = reg.create("x", after=0).id
+    for _ in range(9):
+        reg.sweep()
+        now[0] += 60
+    assert [run.error for run in reg.runs(id)] == ["exit code 1"] * 9 and verify(path) == []
+
+
+def test_a_bare_worker_leaves_other_programs_reminders_alone(cli, reg):
+    theirs = [reg.create("private", after=0, **mark).id for mark in ({"created_by": "agent"}, {"payload": {}})]
+    worker = cli.worker()
+    eventually(lambda: len(reg.runs(outcome="snoozed")) == 2)
+    assert (worker.stop(), worker.out, worker.err.count("--print")) == (0, "", 1)
+    worker = cli.worker("--print")
+    assert [finished(reg, reg.run_now(id).id).status for id in theirs] == ["dispatched"] * 2
+    assert worker.out.count("private") == 2
 
 
 def test_a_second_interrupt_ends_running_work_at_once(cli, job, tmp_path):

@@ -23,6 +23,7 @@ logger = logging.getLogger("schedule_core.cli")
 
 @click.command()
 @click.option("--notify", metavar="COMMAND", help="Pass each reminder, as JSON, to this shell line's standard input.")
+@click.option("--print", "print_all", is_flag=True, help="Print reminders that have an owner or a payload too.")
 @click.option("--executor", metavar="MODULE:NAME", help="Hand jobs and reminders to your own Python executor.")
 @click.option("--queue", "queues", multiple=True, default=["default"], help="Serve this queue. May be repeated.")
 @click.option(
@@ -33,13 +34,17 @@ logger = logging.getLogger("schedule_core.cli")
 @click.option("--poll", type=DURATION, default="1s", show_default=True, help="How often to look, if nothing wakes it.")
 @click.option("--retention", type=DURATION, help="Keep pruning what is older than this.")
 @common
-def run(notify: str | None, executor: str | None, as_json: bool, drain: timedelta, **options: Any) -> None:
+def run(
+    notify: str | None, executor: str | None, as_json: bool, print_all: bool, drain: timedelta, **options: Any
+) -> None:
     """Run commands and deliver reminders, until stopped.
 
     Reminders go to standard output. Commands' output and the worker's own notes go to standard error.
     SIGTERM or Ctrl-C lets running work end; Ctrl-C again ends it at once.
     """
     import asyncio
+
+    from schedule_core import AsyncScheduleRegistry
 
     from .executor import Runner
 
@@ -54,7 +59,8 @@ def run(notify: str | None, executor: str | None, as_json: bool, drain: timedelt
     if executor is None:
         # The library warns of each failure and overrun, as if in the host's code. Their log entries say it better.
         library.addFilter(lambda note: not note.getMessage().startswith("sch-"))
-    host = Runner(location(), notify, as_json) if executor is None else _load(executor)
+    name = AsyncScheduleRegistry(location()).location
+    host = Runner(name, notify, as_json=as_json, print_all=print_all) if executor is None else _load(executor)
     asyncio.run(_work(drain, executor=host, **options))
     sys.stdout.flush()  # so that a reader who has gone is met here, where click ends quietly
 
@@ -64,6 +70,8 @@ async def _work(drain: timedelta, **options: Any) -> None:
     import asyncio
 
     from schedule_core import AsyncScheduleRegistry
+
+    from .executor import Runner
 
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -75,11 +83,15 @@ async def _work(drain: timedelta, **options: Any) -> None:
         await stop.wait()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         logger.info("stopping: running work has %s to end", words.span(drain))
-        await registry.dispose(drain)
+        host = options["executor"]
+        await registry.dispose(host.begin_drain(drain) if isinstance(host, Runner) else drain)
 
 
 def _note(event: Event) -> None:
-    if event.kind not in ("claim", "dispatch", "timeout", "snapshot") and event.details.get("reason") != "unstarted":
+    if (
+        event.kind not in ("claim", "dispatch", "timeout", "snapshot", "snooze")
+        and event.details.get("reason") != "unstarted"
+    ):
         logger.info("%s %s: %s", event.schedule_id, event.kind, views.happening(event) or "not done")
 
 
