@@ -12,6 +12,7 @@ import click
 
 from schedule_core import InputError, JobSpec, ScheduleRecord, ScheduleRegistry, Status
 
+from .. import _words as words
 from . import views
 from .options import common, existing, find, is_url, location, rule_options, together
 from .output import fields, say, say_json
@@ -175,7 +176,7 @@ def _unfinished(registry: ScheduleRegistry, reference: str) -> ScheduleRecord:
 
 def _report(record: ScheduleRecord, done: str, as_json: bool) -> None:
     if as_json:
-        say_json(record.to_dict() | {"next": views.next_times(record)})
+        say_json(record.to_dict() | {"next": words.next_times(record, 3)})
         return
     say(f"{done} {record.id}")
     held = f"paused until 'schedule-core resume {record.id}'" if record.status is Status.PAUSED else None

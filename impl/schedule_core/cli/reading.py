@@ -63,7 +63,7 @@ def show(id: str, as_json: bool) -> None:
     with existing() as registry:
         record = find(registry, id)
     if as_json:
-        say_json(record.to_dict() | {"next": views.next_times(record)})
+        say_json(record.to_dict() | {"next": words.next_times(record, 3)})
     else:
         fields(views.details(record))
 
