@@ -76,9 +76,10 @@ def test_the_demo_shows_one_worker_take_over_the_job_of_another(tmp_path):
 
 def test_an_agents_reminder_waits_for_its_conversation(tmp_path):
     assert run("agent_host.py", tmp_path).splitlines() == [
-        "09:30 chat-7 is closed, and the reminder is overdue",
-        "09:31 chat-7 is back, and the reminder is dispatched",
-        "Reminder, due at 09:10: check whether the build has passed",
+        "Fri 09:00 chat-7 has been closed for three days. Calls by host: [0, 1, 0]. Problems: []",
+        "Fri 09:00 chat-7 is back, on the third host. Calls by host: [0, 1, 2]. Problems: []",
+        "Reminder, due Tue 09:10: check whether the build has passed",
+        "Reminder, due Fri 09:00: look at the error rate",
     ]
 
 

@@ -5,9 +5,10 @@ from importlib.util import find_spec
 
 import click
 
-from schedule_core import ScheduleRegistry
+from schedule_core import ScheduleRegistry, find_zone
 
-from .options import db_option, location, min_interval_option
+from .options import db_option, location
+from .parsing import DURATION
 
 
 @click.command()
@@ -20,15 +21,24 @@ from .options import db_option, location, min_interval_option
     help="How many unfinished reminders it may have. Default: 100.",
 )
 @click.option("--queue", default="default", help="The queue that its reminders go into.")
-@min_interval_option
+@click.option("--tz", "time_zone", metavar="ZONE", help="The user's zone: for answers, cron lines and local times.")
+@click.option(
+    "--min-interval",
+    type=DURATION,
+    default="5m",
+    envvar="SCHEDULE_CORE_MIN_INTERVAL",
+    show_default=True,
+    help="Refuse a rule that recurs faster than this.",
+)
 @db_option
-def mcp(owner: str, max_schedules: int, queue: str, min_interval: timedelta) -> None:
+def mcp(owner: str, max_schedules: int, queue: str, time_zone: str | None, min_interval: timedelta) -> None:
     """Give an agent durable reminders, over MCP on stdio."""
     if find_spec("mcp") is None:
         raise click.ClickException("the MCP server needs the mcp extra: pip install 'mcp==2.*'")
     if not 0 < len(owner.strip()) <= 255:
         raise click.UsageError("--owner must be a name of 1 to 255 characters")
+    zone = None if time_zone is None else find_zone(time_zone).key  # before a database is made
     with ScheduleRegistry(location(), min_interval=min_interval, queues=[queue]) as registry:
         from ..mcp import Reminders, serve
 
-        serve(Reminders(registry, owner.strip(), queue, max_schedules, min_interval))
+        serve(Reminders(registry, owner.strip(), queue, max_schedules, min_interval, zone))

@@ -11,8 +11,9 @@ from mcp.server.stdio import stdio_server
 
 from schedule_core import InputError, ScheduleError
 
+from .answers import present
 from .reminders import Reminders
-from .tools import TOOLS
+from .tools import TOOLS, instructions
 
 __all__ = ["Reminders", "serve"]
 
@@ -28,11 +29,18 @@ def serve(reminders: Reminders) -> None:
             answer, failed = await asyncio.to_thread(_call, reminders, params.name, params.arguments or {}), False
         except ScheduleError as error:
             answer, failed = {"code": error.code, "message": error.message}, True
+        answer |= present(reminders.time_zone)
         text = types.TextContent(type="text", text=json.dumps(answer, ensure_ascii=False))
         return types.CallToolResult(content=[text], structured_content=answer, is_error=failed)
 
     # The low-level server, since MCPServer drops unknown arguments without a word.
-    server = Server("schedule-core", version=version("schedule-core"), on_list_tools=list_tools, on_call_tool=call_tool)
+    server = Server(
+        "schedule-core",
+        version=version("schedule-core"),
+        instructions=instructions(reminders.time_zone),
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
 
     async def run() -> None:
         async with stdio_server() as (incoming, outgoing):
