@@ -17,14 +17,16 @@ def simulate(seeds, *, with_spec=True):
     """Returns the counts reached, and a digest of the histories. A failure says how to replay it."""
     counts, digest = Counter(), sha256()
     for seed in seeds:
-        with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
-            with closing(World(os.path.join(folder, "schedules.db"), seed, with_spec=with_spec)) as world:
-                try:
-                    world.run()
-                except Exception as error:
-                    command = f"python -m fuzz.simulate --seeds 1 --first {seed}{'' if with_spec else ' --no-spec'}"
-                    error.add_note(f"at {world.tick:.3f} s. Replay it with: {command}")
-                    raise
+        with (
+            tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder,
+            closing(World(os.path.join(folder, "schedules.db"), seed, with_spec=with_spec)) as world,
+        ):
+            try:
+                world.run()
+            except Exception as error:
+                command = f"python -m fuzz.simulate --seeds 1 --first {seed}{'' if with_spec else ' --no-spec'}"
+                error.add_note(f"at {world.tick:.3f} s. Replay it with: {command}")
+                raise
         counts += world.counts + Counter(seeds=1)
         digest.update(world.history.digest())
     return counts, digest.hexdigest()[:16]

@@ -133,6 +133,7 @@ class Core:
             case Serve(queues):
                 self._queues, self._woken, self._due = queues, -_NEVER, -_NEVER
                 self._commands.append(Withdraw(0))
+                self._renew_at = now.tick if self.claiming else self._renew_at  # which tells the roster
             case Shutdown(timeout):
                 self.claiming, self._drain = False, self._drain or Drain(self._settings.can_cancel)
                 self._drain.end_within(timeout, now.tick)

@@ -1,0 +1,103 @@
+"""Deploys, kills and the end of the program, in real processes."""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from schedule_core import AsyncScheduleRegistry, ScheduleRegistry, verify
+from tests.rigs.driving import drained, due
+from tests.rigs.processes import die, kill, worker
+from tests.rigs.stores import eventually
+
+
+def test_deploys_that_interrupt_a_long_job_cost_it_nothing_and_hold_up_no_other(db, fleet, ledger, registries):
+    registry = registries(db)
+    (id,) = due(registry, "hold", max_attempts=1)
+    for token in range(1, 5):
+        process = fleet.start(worker, db, drain=0.05, lease=0.5, poll=0.05)
+        ledger.wait("call", id=id, token=token, attempt=1)
+        due(registry, "other", max_lateness=30)
+        eventually(lambda: len(registry.list()) == 1)
+        process.terminate()
+        assert process.wait(60) == 0
+    assert [run.outcome for run in registry.runs(id)] == ["interrupted"] * 4
+    assert registry.list(status="failed") == [] and verify(db) == []
+
+
+def ends_while_jobs_use_thread_pools(ledger, db):
+    def execute(rec):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(ledger.call, rec).result()
+            pool.submit(time.sleep, 1 if rec.prompt == "slow" else 0.02).result()
+
+    logging.disable()
+    ScheduleRegistry(db, executor=execute)
+    ledger.wait("call", 10)
+    ledger.write("main ends", at=time.time())
+
+
+def test_once_the_program_begins_to_end_nothing_fails_and_nothing_more_is_claimed(path, fleet, ledger, registries):
+    registry = registries(path)
+    due(registry, "slow", *["mail"] * 500, max_attempts=1)
+    fleet.run(ends_while_jobs_use_thread_pools, path)
+    assert registry.list(status="failed") == [] and len(registry.list()) > 300
+    last_claim = max(event.at for event in registry.events() if event.kind == "claim")
+    assert last_claim.timestamp() < ledger.read("main ends")[0]["at"] + 0.9, "it went on while the slow job was awaited"
+    assert verify(path) == []
+
+
+def runs_for_ever_on_another_thread(ledger, db):
+    registry = ScheduleRegistry(db, executor=ledger.call, autostart=False, poll=0.02)
+    threading.Thread(target=registry.run_forever).start()
+    ledger.wait("call")
+    threading.Thread(target=lambda: (threading.main_thread().join(), ledger.write("main has ended"))).start()
+
+
+def test_run_forever_on_another_thread_outlives_the_main_one(path, fleet, ledger, registries):
+    due(registry := registries(path), "first")
+    fleet.start(runs_for_ever_on_another_thread, path)
+    ledger.wait("main has ended")
+    time.sleep(0.1)
+    due(registry, "second")
+    drained(registry)
+
+
+def dies_in_a_backlog(ledger, db):
+    def execute(rec):
+        os.write(started, f"{rec.id}\n".encode())
+        if rec.id == "sch-600":
+            die()
+
+    started = os.open(f"{db}.started", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    ScheduleRegistry(db, executor=execute).run_forever()
+
+
+def test_a_claim_that_never_started_can_still_be_missed_after_a_crash(path, fleet, registries, host):
+    due(registries(path), *["bid"] * 1000, max_lateness=3600)
+    fleet.start(dies_in_a_backlog, path).wait(60)
+    registries(path, executor=host, autostart=False, now=lambda: time.time() + 86_400).sweep()
+    assert 1 <= len(host.calls) <= 8, "only those that had a slot count as started"
+
+
+def holds_a_thousand(ledger, db):
+    async def execute(rec):
+        await asyncio.sleep(1)
+
+    asyncio.run(AsyncScheduleRegistry(db, executor=execute, concurrency=1000).run_forever())
+
+
+@pytest.mark.slow
+def test_a_thousand_jobs_in_flight_through_three_kills_are_done_within_a_minute(path, fleet, registries):
+    due(registry := registries(path), *["call"] * 1000, max_attempts=1)
+    for kills in range(3):
+        process = fleet.start(holds_a_thousand, path)
+        eventually(lambda kills=kills: sum(rec.token > kills for rec in registry.list(status="running")) > 200)
+        kill(process)
+    fleet.start(holds_a_thousand, path)
+    drained(registry, 60)
+    assert registry.stats().counts["dispatched"] == 1000 and verify(path) == []

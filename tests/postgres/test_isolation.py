@@ -1,0 +1,112 @@
+"""No row, outcome or transaction holds up unrelated work, and a queue's limit holds among real processes."""
+
+import time
+from collections import Counter
+
+import psycopg
+import pytest
+
+from schedule_core import ScheduleRegistry, verify
+from tests.rigs.driving import Host, drained, due, kinds
+from tests.rigs.processes import Fleet, kill, line_up, worker
+from tests.rigs.stores import eventually, sql
+
+pytestmark = pytest.mark.postgres
+
+
+@pytest.fixture
+def host():
+    yield (executor := Host())
+    executor.let_go.set()
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+@pytest.mark.parametrize("runs_on", [True, False], ids=["its renewal waits", "its outcome waits"])
+def test_an_open_transaction_on_a_running_schedule_holds_up_only_that_one(
+    url, registries, application, host, runs_on, ending
+):
+    victim_host = Host()
+    registry = registries(url, executor=lambda rec: (victim_host if rec.key else host)(rec), lease=1.5, poll=0.3)
+    victim, neighbour = registry.create("hold", after=0, key="victim").id, registry.create("hold", after=0).id
+    victim_host.wait(), host.wait()
+    registries(url, executor=(rival := Host()), poll=0.3, queues=["default"], concurrency=1)
+    assert registry.delete(victim, connection=application)
+    if not runs_on:
+        victim_host.let_go.set()
+    eventually(lambda: not registry.get(victim).running)  # its lease has run out
+    for _ in range(3):
+        (quick,) = due(registry, "quick")
+        eventually(lambda quick=quick: registry.get(quick).status == "dispatched", timeout=5)
+        time.sleep(0.3)
+    getattr(application, ending)()
+    time.sleep(0.4)
+    victim_host.let_go.set(), host.let_go.set()
+    drained(registry)
+    assert kinds(registry, neighbour) == ["create", "claim", "dispatch"] and "hold" not in rival.prompts
+    assert kinds(registry, victim) == ["create", "claim", "delete" if ending == "commit" else "dispatch"]
+    assert verify(url) == []
+
+
+def test_work_that_is_due_but_locked_holds_up_nothing_and_runs_once_it_is_free(url, registries, application, host):
+    registry = registries(url, executor=host, autostart=False, poll=3600)
+    (locked,) = due(registry, "locked")
+    registry.update(locked, prompt="reworded", connection=application)
+    registry.create("later", after=0.3)
+    registry.start()
+    assert host.wait().prompt == "later"
+    application.rollback()
+    assert host.wait(2).prompt == "locked"
+
+
+def test_only_work_that_is_due_soon_is_announced(url, registries, application):
+    registry = registries(url)
+    with psycopg.connect(url, autocommit=True) as listener:
+        listener.execute("LISTEN schedule_core")
+        for connection in (None, application):
+            registry.create("far", after="1h", connection=connection)
+        application.commit()
+        soon = registry.create("soon", after=30)
+        (first,) = listener.notifies(timeout=20, stop_after=1)
+    assert int(first.payload) == round(soon.scheduled_at.timestamp() * 1000)
+
+
+def calls_an_api(ledger, url):
+    def execute(rec):
+        ledger.write("step", by=1, id=rec.id)
+        time.sleep(0.005)
+        ledger.write("step", by=-1)
+
+    with ScheduleRegistry(url, executor=execute, autostart=False) as registry:
+        line_up(ledger)
+        registry.start()
+        drained(registry, 120)
+
+
+def test_processes_that_race_for_a_limited_queue_never_exceed_it(url, registries, tmp_path):
+    registry = registries(url)
+    registry.set_queue("default", limit=3)
+    due(registry, *["call"] * 150)
+    with Fleet(tmp_path) as fleet:
+        fleet.together(4, calls_an_api, url, timeout=120)
+    running = peak = 0
+    for step in (steps := fleet.ledger.read("step")):
+        peak = max(peak, running := running + step["by"])
+    assert peak == 3 and Counter(step["by"] for step in steps) == {1: 150, -1: 150}
+    assert verify(url) == []
+
+
+@pytest.mark.parametrize("fault", ["killed", "cut off"])
+def test_a_worker_that_is_lost_gives_up_its_place_when_its_lease_ends(url, proxy, registries, tmp_path, fault):
+    registry = registries(url)
+    registry.set_queue("default", limit=1)
+    held, _ = due(registry, "hold", "next")
+    with Fleet(tmp_path) as fleet:
+        process = fleet.start(worker, proxy.url(url), lease=1)
+        fleet.ledger.wait("call")
+        kill(process) if fault == "killed" else proxy.cut("reset")
+        registries(url, executor=lambda rec: None, poll=0.05)
+        drained(registry)
+    claim, release = (event for event in registry.events(held) if event.token == 1)
+    assert (release.details["reason"], verify(url)) == ("expired", [])
+    assert (release.at - claim.at).total_seconds() >= 1
+    assert sql(url, f"SELECT count(*) FROM schedule_events WHERE kind = 'claim' AND seq < {release.seq}") == [(1,)]
