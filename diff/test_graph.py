@@ -41,15 +41,6 @@ def perform(pair, action):
             pair.report(index, verb, next(r for _, r in pair.claims if (r.id, r.token) == (f"sch-{id}", token)))
 
 
-def is_created_at_the_start(actions):
-    now = START
-    for action in actions:
-        now = action.now if isinstance(action, Clock) else now
-        if isinstance(action, Create) and now != START:
-            return False
-    return True
-
-
 def unnamed(world):
     """Real workers have names of their own."""
     return [s._replace(lease=s.lease and s.lease[1:]) for _, s in world.items()]
@@ -59,8 +50,6 @@ def unnamed(world):
 def test_every_transition_of_a_small_graph_happens_on_sqlite(scratch_db, reached):
     ways = []
     explore(MODEL, lambda way, transition: ways.append((way(), transition)))
-    # A recurring schedule's first time is the library's to find, and lies after the time of its creation.
-    ways = [(way, t) for way, t in ways if is_created_at_the_start([*way, t.action])]
     for way, transition in ways:
         pair = Pair(scratch_db(), [("default",)] * 2, lease=MODEL.lease)
         try:

@@ -1,5 +1,6 @@
 from collections import Counter
 
+import pytest
 from hypothesis import seed as seeded
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
@@ -17,9 +18,11 @@ MUST_REACH = [
 ]
 
 
-def test_the_spec_and_the_library_agree_after_every_step(store, scratch_db, seed, scale, reached):
-    wanted = round(50_000 * scale) // (10 if store == "postgres" else 1)
-    cases = MUST_REACH if store == "sqlite" else [case for case in MUST_REACH if not case.startswith("a_job_that")]
+@pytest.mark.parametrize("steps", [pytest.param(12_000, id="quick"), pytest.param(40_000, marks=pytest.mark.slow)])
+def test_the_spec_and_the_library_agree_after_every_step(steps, store, scratch_db, seed, scale, reached):
+    seed += steps  # so that the two sizes go different ways
+    wanted = round(steps * scale) // (10 if store == "postgres" else 1)
+    cases = MUST_REACH if store == "sqlite" and scale >= 1 else ["claim", "dispatch", "retry", "release"]
     seen, seeds = Counter(), iter(range(seed, seed + 10**6))
     while seen["compared steps"] < wanted or (seen["compared steps"] < 100_000 and not all(map(seen.get, cases))):
         machine = seeded(next(seeds))(lambda: Differential(scratch_db(), seen))

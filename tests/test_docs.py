@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from schedule_spec import properties
+from schedule_spec import laws, properties
 from schedule_spec.diagram import diagram
 from schedule_spec.explore import PROGRESS
 
@@ -52,4 +52,4 @@ def test_each_guarantee_names_real_properties_and_tests_and_no_property_is_left_
     sources = "".join(file.read_text() for top in ("tests", "diff", "fuzz") for file in (ROOT / top).rglob("*.py"))
     named = set(re.findall(r"`([a-z0-9]+(?:_[a-z0-9]+)+)`", text))
     assert [name for name in named if name.startswith("test_") and f"def {name}(" not in sources] == []
-    assert named >= {*properties.LAWS, *properties.ALWAYS, PROGRESS}
+    assert named >= {*laws.LAWS, *properties.ALWAYS, PROGRESS}

@@ -99,7 +99,7 @@ def private_names_read_from_elsewhere(source):
     """Imports of private names, and private attributes that the module does not itself define."""
     tree = ast.parse(source)
     nodes = list(ast.walk(tree))
-    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)}
     defined |= {node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
     defined |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     used = {node.attr for node in nodes if isinstance(node, ast.Attribute)} - defined

@@ -5,6 +5,7 @@ import random
 from schedule_core import Snooze, verify
 from schedule_core._db.sqlite import session as sqlite
 from schedule_core._db.tables import EVENTS, SCHEDULES
+from schedule_core._model.requests import Exchange
 from schedule_core._store import bulk, claim, rules
 from tests.rigs.driving import Host, drained, due
 from tests.rigs.stores import eventually, is_postgres, sql, worker_name
@@ -96,3 +97,14 @@ def test_an_outcome_that_the_store_refuses_holds_up_no_other_and_is_stored_once_
     drained(registry)
     assert len(host.calls) == 41 and verify(db) == []
     assert caplog.text.count("the driver cannot work") == 1
+
+
+def test_a_claim_that_is_got_ready_ahead_of_its_time_commits_only_once_the_clock_is_there(path, registries, clock):
+    registry = registries(path, now=clock)
+    due_at = round(registry.create("p", after=0.001).scheduled_at.timestamp() * 1000)
+    request = Exchange(queues=["default"], free=1, at=due_at)
+    assert registry._worker.client.ask(request).claims == [], "this clock never gets there"
+    readings = iter([0, 0, 0, 0.001])
+    moving = registries(path, now=lambda: clock() + next(readings))
+    (held,) = moving._worker.client.ask(request).claims
+    assert (held.token, next(readings, "all were read"), verify(path)) == (1, "all were read", [])

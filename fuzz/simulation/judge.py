@@ -11,6 +11,8 @@ SLACK = 0.25  # seconds in which a healthy worker gets round to anything that it
 SUSPICION = 5
 _ROWS = """SELECT id, queue, max(scheduled_at, coalesce(delayed_until, 0)), claimed_by, token, losses, stopping,
     coalesce(moved_from, queue), status FROM schedules WHERE status IN ('scheduled', 'paused')"""
+_HELD = "SELECT id, token FROM schedules WHERE claimed_by = ?"
+_LEASES = "SELECT id, queue, claimed_by, lease_until FROM schedules WHERE claimed_by IS NOT NULL"
 
 
 class Broken(AssertionError):
@@ -36,6 +38,7 @@ class Judge:
         self._lost = set()  # the claims whose leases were taken away, or given up by a shutdown
         self._done = {}  # the token under which each occurrence last returned done
         self._overran, self._reruns = set(), set()
+        self._deadlines = {}
         self.clock_went_back = False
         self.last_done = {}  # by schedule
 
@@ -77,6 +80,8 @@ class Judge:
         if (token := self._done.get((id, record.occurrence_at))) is not None:
             explained = (id, token) in self._lost or self.clock_went_back
             require(explained, "no second run without a cause", record, "was done under token", token)
+        if run.claim.timeout is not None:
+            self._deadlines[id, run.claim.token] = run.began + run.claim.timeout / 1000
         self._note_load(process)
 
     def run_ended(self, process, run, outcome):
@@ -125,6 +130,7 @@ class Judge:
             self.last_done[id] = world.tick
         elif event.kind == "timeout":
             self._overran.add(claim)
+            require(world.tick >= self._deadlines.get(claim, math.inf), "only an overrun is logged as one", event)
         elif event.kind == "interrupted" or reason == "interrupted":
             self._lost.add(claim)
         elif reason in ("dead", "expired"):
@@ -145,6 +151,7 @@ class Judge:
         for process in world.processes:
             self._note_load(process)
             self._check_promptness(process, rows)
+            self._check_leases(process)
             if process.claiming:
                 open_queues = {queue for queue in process.queues if held[queue] < limits.get(queue, math.inf)}
                 self._check_idleness(process, rows, open_queues, limits)
@@ -154,6 +161,18 @@ class Judge:
         for claim, (since, process) in self._unstored.items():
             stored = not process.alive or self._calm_for(process, since) <= SLACK or claim[0] in world.troubled_rows
             require(stored, "an outcome is stored at once, whatever holds up another", claim, process.name)
+
+    def _check_leases(self, process):
+        world = self._world
+        running = {claim.id for claim in process.running} | {id for id, _ in self._unstored}
+        for id, queue, holder, until in world.sql(_LEASES):
+            expired_since = world.tick - (process.wall - until) / 1000
+            if holder == process.name and id in running:
+                renewed = self._calm_for(process, expired_since) <= SLACK
+                require(renewed, "a healthy worker renews its leases in time", f"sch-{id}", holder)
+            elif process.claiming and queue in process.queues and id not in running:
+                waited = self._calm_for(process, max(expired_since, self._busy_at[process.name]))
+                require(waited <= 4 * world.poll + SLACK, "an expired lease is taken over", f"sch-{id}", process.name)
 
     def _check_idleness(self, process, rows, open_queues, limits):
         """The bound is a poll where no wake-up is to be expected, and otherwise next to nothing."""
@@ -207,6 +226,3 @@ class Judge:
         expected = seconds / world.poll + seconds / (world.lease / 3000) + 3
         require(requests <= expected, "an idle worker makes a bounded number of calls", process.name, requests)
         require(turns <= 3 * expected, "an idle worker makes a bounded number of calls", process.name, f"{turns} turns")
-
-
-_HELD = "SELECT id, token FROM schedules WHERE claimed_by = ?"

@@ -24,7 +24,7 @@ class Run:
 class Process:
     def __init__(self, world, name, queues, slots, coroutines):
         self.world, self.name, self.queues, self.slots, self.coroutines = world, name, queues, slots, coroutines
-        self.core = Core(p.Settings(slots, world.lease, world.poll, coroutines), queues)
+        self.core = Core(p.Settings(slots, world.lease, world.poll, coroutines, world.head_start), queues)
         self.client = Client(world.store, name, world.lease)
         self.alive, self.started = True, world.tick
         self.skew = 0  # of its clock, in ms

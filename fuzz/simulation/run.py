@@ -14,7 +14,7 @@ from diff.shadow import START
 from schedule_core import ScheduleError, ScheduleRegistry, verify
 from schedule_core._db.base import PATIENCE
 from schedule_core._model.requests import WAKE_HORIZON, Exchange
-from schedule_core._store.store import Observer
+from schedule_core._store.store import HEAD_START, Observer
 from schedule_core._worker.protocol import Serve, StoreFailed, Wake
 from schedule_spec import Crash
 
@@ -36,6 +36,7 @@ class World:
         self.poll = dice.choice([1, 1, 5, 30])
         self.lease = round(1000 * self.poll * dice.choice([4, 8, 60]))
         self.faulty, self.loses_wake_ups = True, dice.random() < 0.4
+        self.head_start = dice.choice([0, HEAD_START])
         self._slowest_commit = dice.choice([0.001, 0.001, 0.02])
         self._faults = dice.sample(FAULTS, dice.randint(1, 5))  # a few at a time reach deeper than all at once
         self._provable_deaths = dice.random() < 0.6  # as on SQLite; otherwise as on PostgreSQL
@@ -111,6 +112,8 @@ class World:
         """A request waits for the lock, takes effect at one instant, and is answered a little later."""
         writes = isinstance(request, Exchange) or bool(self._dead)
         wait = max(0, self._locked_until - self.tick) if writes else 0
+        if isinstance(request, Exchange) and request.at is not None:  # the real store waits for its clock, too
+            wait, request = max(wait, (request.at - process.wall) / 1000), request._replace(at=None)
 
         def answer(result):
             process.later(self.dice.uniform(HOP, self._slowest_commit), lambda: answered(result))

@@ -54,6 +54,14 @@ def never_early(before: Schedule, kind: str, after: Schedule, now: int, c: Const
 
 
 @law
+def an_occurrence_waits_out_its_spread(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    """Only one that a user adds is due at its own time."""
+    added = [each for each in after.owed if all(each.at != old.at for old in before.owed)]
+    by_user = kind == "run_now" or (kind == "update" and after.terms.recurrence is None)
+    return sum(each.due != each.at + before.terms.offset for each in added) <= by_user
+
+
+@law
 def one_holder(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
     """A lease begins only on a free schedule, with a new token, and never changes hands."""
     if after.lease is None:

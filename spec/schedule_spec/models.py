@@ -50,8 +50,9 @@ class Model(NamedTuple):
     def actions(self, world: World) -> Iterator[Action]:
         """Everything that anyone might try next, including reports with any token ever given out."""
         yield from (Clock(reading) for reading in self.readings if reading != world.now)
-        yield from self.schedules[len(world.schedules) : len(world.schedules) + 1]
-        yield from self.edits
+        coming = self.schedules[len(world.schedules) : len(world.schedules) + 1]
+        yield from (create for create in coming if create.terms.recurrence is None or create.first > world.now)
+        yield from (edit for edit in self.edits if not isinstance(edit, Update) or edit.first != world.now)
         yield Tend()
         yield from (Crash(worker) for worker in self.mortal if worker not in world.dead)
         alive = [worker for worker in self.workers if worker not in world.dead]

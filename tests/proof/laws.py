@@ -6,9 +6,9 @@
 from typing import NamedTuple
 
 from schedule_core._model.timing import Timing
-from schedule_spec import rules
-from schedule_spec.properties import LAWS
-from schedule_spec.state import Constants, Delay, Every, Lease, Schedule, Status, Stretch, Terms
+from schedule_spec import Report, World, rules, world
+from schedule_spec.laws import LAWS
+from schedule_spec.state import Constants, Delay, Every, Lease, Occurrence, Schedule, Status, Stretch, Terms
 
 C = Constants()
 
@@ -30,6 +30,7 @@ def free(f: Facts, terms: Terms = Terms(), delayed: bool = False) -> Schedule:  
         terms,
         f.due,
         next_at=None if terms.recurrence is None else f.due,
+        owed=(Occurrence(f.due, f.due),) if terms.recurrence is None else (),
         delay=Delay(f.since, f.until) if delayed else None,
         token=f.token,
         occurrence_at=f.occurrence,
@@ -43,12 +44,13 @@ def free(f: Facts, terms: Terms = Terms(), delayed: bool = False) -> Schedule:  
 
 
 def held(f: Facts, terms: Terms = Terms()) -> Schedule:  # noqa: B008
-    return free(f, terms)._replace(lease=Lease("a", f.since, f.until))
+    """A one-shot whose run is in flight."""
+    return free(f, terms)._replace(lease=Lease("a", f.since, f.until), occurrence_at=f.due)
 
 
 def lawful(before: Schedule, step: rules.Step | None, now: int) -> bool:
     """The step, if there is one, obeys every law that the model check uses."""
-    return step is None or all(law(before, step.kind, step.schedule, now) for law in LAWS.values())
+    return step is None or all(law(before, step.kind, step.schedule, now, C) for law in LAWS.values())
 
 
 # The arithmetic of recurrence
@@ -141,7 +143,12 @@ def a_live_lease_ends_exactly_at_its_time(f: Facts, now: int) -> bool:
     pre: 0 <= f.attempt <= 2
     post: _
     """
-    return (rules.release(held(f), False, now, C) is not None) == (now >= f.until)
+    return (rules.release(held(f)._replace(losses=0), False, None, now, C) is not None) == (now >= f.until)
+
+
+def is_refused(s: Schedule, worker: str, token: int, now: int) -> bool:
+    words = ("renew", "complete", "retry", "give_up", "snooze", "interrupt", "abandon", "hand_back")
+    return not any(world.step(World(now, (s,)), Report(word, 1, worker, token, 1)).changes for word in words)
 
 
 def a_stale_token_is_refused(f: Facts, token: int, now: int) -> bool:
@@ -149,38 +156,27 @@ def a_stale_token_is_refused(f: Facts, token: int, now: int) -> bool:
     pre: token != f.token
     post: _
     """
-    s = held(f)
-    steps = (
-        rules.renew(s, "a", token, 1, now),
-        rules.complete(s, "a", token, now, C),
-        rules.retry(s, "a", token, now, C),
-    )
-    return steps == (None, None, None) and rules.hand_back(s, "a", token) is None
+    return is_refused(held(f), "a", token, now)
 
 
 def another_worker_is_refused(f: Facts, token: int, now: int) -> bool:
     """post: _"""
-    s = held(f)
-    return rules.complete(s, "b", token, now, C) is None and rules.renew(s, "b", token, 1, now) is None
+    return is_refused(held(f), "b", token, now)
 
 
 def a_completion_is_accepted_once_at_any_time(f: Facts, now: int, later: int) -> bool:
     """post: _"""
-    step = rules.complete(held(f), "a", f.token, now, C)
-    return (
-        step is not None
-        and lawful(held(f), step, now)
-        and rules.complete(step.schedule, "a", f.token, later, C) is None
-    )
+    done = rules.complete(held(f), now)
+    return lawful(held(f), done, now) and is_refused(done.schedule, "a", f.token, later)
 
 
 def a_completion_moves_one_interval_on_whatever_the_clock(f: Facts, interval: int, now: int) -> bool:
     """
-    pre: interval > 0 and f.attempt > 0 and f.occurrence == f.due
+    pre: interval > 0
     post: _
     """
-    step = rules.complete(held(f, Terms(Every(interval, f.due + interval))), "a", f.token, now, C)
-    return step is not None and step.schedule.scheduled_at == f.due + interval
+    claimed = rules.claim(free(f, Terms(Every(interval, f.due + interval))), "a", 1, f.due, C)
+    return rules.complete(claimed.schedule, now).schedule.scheduled_at == f.due + interval
 
 
 def a_retry_keeps_the_work_and_waits_between_one_second_and_a_minute(f: Facts, now: int) -> bool:
@@ -188,28 +184,52 @@ def a_retry_keeps_the_work_and_waits_between_one_second_and_a_minute(f: Facts, n
     pre: f.attempt > 0
     post: _
     """
-    step = rules.retry(held(f), "a", f.token, now, C)
-    if step is None or step.schedule.delay is None or not lawful(held(f), step, now):
+    retried = rules.retry(held(f), False, None, None, now, C)
+    if retried.schedule.delay is None or not lawful(held(f), retried, now):
         return False
-    wait = step.schedule.delay.until - now
+    wait = retried.schedule.delay.until - now
     return 1_000 <= wait <= 60_000 and (wait == 1_000) == (f.attempt == 1) and (wait == 60_000) == (f.attempt >= 7)
 
 
-def it_fails_exactly_when_its_attempts_are_used_up(f: Facts, allowed: int, now: int) -> bool:
+def an_exception_waits_at_most_an_hour_whatever_the_library_chooses(f: Facts, chosen: int, now: int) -> bool:
     """
-    pre: f.attempt > 0
+    pre: f.failures >= 0
     post: _
     """
-    step = rules.retry(held(f, Terms(max_attempts=allowed)), "a", f.token, now, C)
-    return step is not None and (step.schedule.status == Status.FAILED) == (f.failures + 1 >= allowed)
+    wait = rules.retry(held(f), True, None, chosen, now, C).schedule.delay.until - now
+    return 750 <= wait <= 3_600_000 and (wait >= 2_700_000) == (f.failures >= 12)
+
+
+def it_fails_exactly_when_its_attempts_are_used_up(f: Facts, allowed: int, now: int) -> bool:
+    """post: _"""
+    retried = rules.retry(held(f, Terms(max_attempts=allowed)), False, None, None, now, C)
+    return (retried.schedule.status == Status.FAILED) == (f.failures + 1 >= allowed)
+
+
+def a_shutdown_leaves_a_schedule_as_it_was_before_the_claim(f: Facts, allowed: int, now: int) -> bool:
+    """
+    pre: f.due <= now and f.attempt >= 0
+    post: _
+    """
+    s = free(f, Terms(max_attempts=allowed))._replace(occurrence_at=f.due, tried_at=f.due)
+    return rules.interrupt(rules.claim(s, "a", 1, now, C).schedule).schedule == s._replace(token=f.token + 1)
+
+
+def an_edit_keeps_what_is_due(f: Facts, interval: int, first: int, now: int) -> bool:
+    """
+    pre: interval > 0 and f.due <= now < first and now < f.due + interval
+    post: _
+    """
+    edited = rules.update(free(f, Terms(Every(interval, now))), Terms(Every(1)), first, now, C).schedule
+    return edited.owed == (Occurrence(f.due, f.due),) and (edited.scheduled_at, edited.next_at) == (f.due, first)
 
 
 def an_ordinary_crash_never_ends_a_schedule(f: Facts, allowed: int, now: int) -> bool:
     """
-    pre: f.losses < 2
+    pre: f.losses < 5
     post: _
     """
-    step = rules.release(held(f, Terms(max_attempts=allowed)), True, now, C)
+    step = rules.release(held(f, Terms(max_attempts=allowed)), True, None, now, C)
     return step is not None and step.schedule.status == Status.SCHEDULED and step.schedule.failures == f.failures
 
 
@@ -218,7 +238,7 @@ def a_hand_back_costs_no_attempt(f: Facts, now: int) -> bool:
     pre: f.due <= now and f.attempt >= 0
     post: _
     """
-    step = rules.hand_back(rules.claim(free(f), "a", 1, now, C).schedule, "a", f.token + 1)
+    step = rules.hand_back(rules.claim(free(f)._replace(occurrence_at=f.due), "a", 1, now, C).schedule)
     return step is not None and step.schedule.attempt == f.attempt and step.schedule.lease is None
 
 
@@ -234,8 +254,8 @@ def it_is_missed_exactly_when_it_is_too_late(f: Facts, allowed: int, now: int) -
 def a_deleted_schedule_stays_deleted(f: Facts, now: int) -> bool:
     """post: _"""
     s = rules.delete(held(f)).schedule
-    steps = rules.claim(s, "a", 1, now, C), rules.complete(s, "a", f.token, now, C), rules.run_now(s, now)
-    return s.lease is None and steps == (None, None, None) and rules.resume(s, now) is None
+    steps = rules.claim(s, "a", 1, now, C), rules.resume(s, now), rules.run_now(s, now, C)
+    return s.lease is None and steps == (None, None, None) and is_refused(s, "a", f.token, now)
 
 
 def a_timer_from_the_future_lasts_its_own_length(f: Facts, leased: bool, now: int) -> bool:

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from schedule_spec import Claim, Clock, Report, properties
+from schedule_spec import Claim, Clock, Report, cases, laws, properties
 from schedule_spec.explore import Violation, explore
 from schedule_spec.models import models
 
@@ -35,14 +35,14 @@ def test_every_property_holds_in_every_state(name, deep, reached):
 
 def test_the_models_together_reach_every_case_and_states_enough():
     assert list(STATES) == [model.name for model in models()]
-    assert set().union(*CASES.values()) == properties.SOMETIMES.keys()
+    assert set().union(*CASES.values()) == cases.SOMETIMES.keys()
     assert sum(quick for quick, _ in STATES.values()) >= 100_000
     assert sum(deep for _, deep in STATES.values()) >= 2_000_000
 
 
 def test_a_violation_prints_its_shortest_trace(monkeypatch):
     model = models()[0]
-    monkeypatch.setitem(properties.LAWS, "nothing_ever_runs", lambda before, kind, after, now: kind != "dispatch")
+    monkeypatch.setitem(laws.LAWS, "nothing_ever_runs", lambda before, kind, after, now, c: kind != "dispatch")
     with pytest.raises(Violation, match="nothing_ever_runs is violated by:\n  Create") as caught:
         explore(model)
     assert caught.value.trace == [model.schedules[0], Clock(1), Claim("a", 1), Report("complete", 1, "a", 1, 1)]
@@ -51,6 +51,6 @@ def test_a_violation_prints_its_shortest_trace(monkeypatch):
 def test_the_command_prints_each_property_the_bounds_and_the_count():
     command = [sys.executable, "-m", "schedule_spec", "--model", "pausing"]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert all(name in output for name in (*properties.LAWS, *properties.ALWAYS, *properties.SOMETIMES))
+    assert all(name in output for name in (*laws.LAWS, *properties.ALWAYS, *cases.SOMETIMES))
     assert "2 schedules, 2 workers, at most 2 claims" in output
     assert int(output.split()[-3].replace(",", "")) >= STATES["pausing"][0]

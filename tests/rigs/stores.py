@@ -35,7 +35,7 @@ def crash(registry):
     """Do to an idle registry what the kernel does when its process dies: close its descriptors, and no more."""
     database = registry._store.database
     database._closed = True
-    database._drop_idle()
+    database.drop_idle()
     if hasattr(database, "_presence"):
         database._presence.in_child()
     if registry._worker.shell is not None:

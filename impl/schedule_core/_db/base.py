@@ -27,6 +27,7 @@ class Conflict(ScheduleError):
 
 class Database(ForkAware, ABC):
     name: str  # for messages; never holds a password
+    has_clock = False  # its sessions have a `server_time`
 
     def __init__(self) -> None:
         self._idle: list[Any] = []
@@ -75,18 +76,18 @@ class Database(ForkAware, ABC):
         """`leases_last` is for how many more seconds this worker's work may still be running."""
         self._closed = True
         with no_fork:
-            self._drop_idle()
+            self.drop_idle()
 
     def before_fork(self) -> None:
-        self._drop_idle()
+        self.drop_idle()
 
-    def _require_open(self) -> None:
+    def require_open(self) -> None:
         if self._closed:
             raise ScheduleError("store_error", "this registry has been disposed: open a new one")
 
     @contextmanager
-    def _borrow(self) -> Iterator[Any]:
-        self._require_open()
+    def borrow(self) -> Iterator[Any]:
+        self.require_open()
         with no_fork:
             try:
                 connection = self._idle.pop()
@@ -104,7 +105,7 @@ class Database(ForkAware, ABC):
     def _reusable(self, connection: Any) -> bool:
         """Whether it is sound and outside any transaction. Closing one that is not rolls it back."""
 
-    def _drop_idle(self) -> None:
+    def drop_idle(self) -> None:
         while True:
             try:
                 self._idle.pop().close()

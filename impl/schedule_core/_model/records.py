@@ -83,6 +83,9 @@ _INDEX = {column: index for index, column in enumerate(COLUMNS)}
 _DAMAGE = (ValueError, TypeError, AttributeError, RecursionError)
 
 
+_decode = json.JSONDecoder().decode
+
+
 def _same(value: Any) -> Any:
     return value
 
@@ -150,7 +153,7 @@ class ScheduleRecord:
     prompt = _Field[str]()
     rule = _Field[Rule](_rule)
     job = _Field[JobSpec | None](_job)
-    payload = _Field[Any](json.loads)
+    payload = _Field[Any](_decode)
     key = _Field[str | None]()
     queue = _Field[str]()
     scheduled_at = _Field[datetime](to_datetime)

@@ -59,6 +59,7 @@ class Exchange(NamedTuple):
     free: int = 0  # how many claims can start at once
     ahead: int = 0  # how many more may wait for a slot
     busy: Container[int] = ()  # the schedules that this worker is running, and so must not claim
+    at: int | None = None  # a due time that is a moment away: act as of then, and commit no sooner
     leave: bool = False  # this is its last word
 
 

@@ -38,6 +38,18 @@ class Clock:
         whole, fraction = divmod(seconds, 1)
         return int(whole) * 1000 + round(fraction * 1e6) // 1000
 
+    @property
+    def is_given(self) -> bool:
+        return self._now is not None
+
+    def wait_for(self, ms: int, patience: float) -> bool:
+        """Stay awake until the clock reads this. A sleep would overshoot. False if it has not within `patience`."""
+        deadline = monotonic() + patience
+        while self.read() < ms:
+            if monotonic() > deadline:
+                return False
+        return True
+
     def seconds(self) -> float:
         """The time for setting timers. Where a server decides, it is an estimate from its last reading."""
         if self._now is not None:

@@ -12,7 +12,7 @@ from .._model.requests import Claim, Exchange, Poll, Receipt, Survey, Takeover
 from .._runtime.clock import monotonic
 from . import claim, finish, maintain, roster
 from .schema import HELD
-from .store import Observer, Store
+from .store import HEAD_START, Observer, Store
 from .transaction import Transaction
 
 
@@ -28,6 +28,11 @@ class Client:
 
     # For the core
 
+    @property
+    def head_start(self) -> float:
+        """A claim can be got ready ahead of its time only by a clock that we can watch arrive there."""
+        return 0 if self.clock.is_given or self._store.database.has_clock else HEAD_START
+
     def listen(self, wake: Callable[[int], None], edited: Callable[[Mapping[int, int]], None]) -> None:
         self._store.observer = Observer(wake, edited)
         self._store.database.listen(self.name, wake)
@@ -37,7 +42,7 @@ class Client:
             return self._poll(request, for_worker=True)
         if request.free or request.renew is not None:
             self._enrol()
-        receipt = self._store.run(Mode.WRITE, partial(self._exchange, request), for_worker=True)
+        receipt = self._store.run(Mode.WRITE, partial(self._exchange, request), for_worker=True, at=request.at)
         if request.leave:
             self._seen_at = None
         return receipt

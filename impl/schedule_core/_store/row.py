@@ -142,7 +142,7 @@ class Row:
         )
 
     def owes(self, at: int | None) -> bool:
-        return any(occurrence.at == at for occurrence in self.owing)
+        return at in [occurrence.at for occurrence in self.owing]
 
     @property
     def oldest_pending(self) -> int | None:

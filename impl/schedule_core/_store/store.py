@@ -23,6 +23,9 @@ T = TypeVar("T")
 Work = Callable[Concatenate[Transaction, P], T]
 
 
+HEAD_START = 0.0008  # seconds, about what it takes to wake and make a claim
+
+
 class Observer(NamedTuple):
     """This registry's own worker."""
 
@@ -69,7 +72,10 @@ class Store:
             return self.read(work)
         return self._attempt(partial(self.database.join, connection, writes=False), work)[0]
 
-    def run(self, mode: Mode, work: Callable[[Transaction], T], *, for_worker: bool = False) -> T:
+    def run(
+        self, mode: Mode, work: Callable[[Transaction], T], *, for_worker: bool = False, at: int | None = None
+    ) -> T:
+        """With `at`, a time that is less than `HEAD_START` away, it acts as of then, and commits no sooner."""
         begin = partial(self.database.session, mode, for_worker=for_worker)
         if mode is Mode.READ or mode is Mode.SNAPSHOT:
             return self._attempt(begin, work)[0]
@@ -77,7 +83,7 @@ class Store:
         def work_and_gather(tx: Transaction) -> tuple[T, list[str], list[Event]]:
             return work(tx), _alarms(tx) if tx.alarms else [], log.written(tx) if self._on_event else []
 
-        (result, alarms, events), tx = self._attempt(begin, work_and_gather)
+        (result, alarms, events), tx = self._attempt(begin, work_and_gather, at)
         if (observer := self.observer) is not None:
             observer.edited(tx.edited_claims)
             if tx.due is not None:
@@ -89,15 +95,22 @@ class Store:
         return result
 
     def _attempt(
-        self, begin: Callable[[], AbstractContextManager[Session]], work: Callable[[Transaction], T]
+        self,
+        begin: Callable[[], AbstractContextManager[Session]],
+        work: Callable[[Transaction], T],
+        at: int | None = None,
     ) -> tuple[T, Transaction]:
         deadline = monotonic() + PATIENCE
         while True:
             try:
                 with begin() as session:
-                    tx = Transaction(session, self.clock.read(session.server_time))  # only now, under the lock
+                    now = self.clock.read(session.server_time)  # only now, under the lock
+                    tx = Transaction(session, now if at is None or not 0 < at - now <= 2 else at)
                     result = work(tx)
                     tx.flush()
+                    if tx.now > now and not self.clock.wait_for(tx.now, patience=5 * HEAD_START):
+                        at = None
+                        raise Conflict("store_busy", "the clock has gone back")
                     # On PostgreSQL, a commit that notifies holds a lock on the whole server until it is synced.
                     if tx.due is not None and tx.due - tx.now < WAKE_HORIZON:
                         session.due = tx.due

@@ -270,7 +270,8 @@ class Core:
             takeover = takeover._replace(spare={*takeover.spare, *(claim.id for claim in ledger.leased())})
         contended = self._contention.misses > 0 and now.tick >= self._contention.until
         # With outcomes to store anyway, look for work too: one of them may have made room in a queue.
-        wanted = free > 0 and (self._due <= now.wall or contended or takeover is not None or bool(ledger.pending))
+        due = self._due <= now.wall + 1000 * self._settings.head_start
+        wanted = free > 0 and (due or contended or takeover is not None or bool(ledger.pending))
         if not (wanted or renew or ledger.pending or ledger.overran):
             return None
         if renew:
@@ -285,13 +286,14 @@ class Core:
             free=free if wanted else 0,
             ahead=self._batches.ahead_of(free, now.tick) if wanted else 0,
             busy=ledger.active,
+            at=int(self._due) if wanted and due and self._due > now.wall else None,
         )
 
     def _sleep(self, now: Now) -> Sleep:
         ledger = self._ledger
         requests = [self._poll_at, self._renew_at, self._resend.until if ledger.deferred else _NEVER]
         if self.claiming and ledger.free_slots > 0:
-            requests.append(now.tick + (self._due - now.wall) / 1000 - _LEAD)
+            requests.append(now.tick + (self._due - now.wall) / 1000 - (self._settings.head_start or _LEAD))
             requests.append(self._contention.until if self._contention.misses else _NEVER)
         if now.tick < self._trouble.until and min(requests) != _NEVER:
             requests = [self._trouble.until]

@@ -19,6 +19,7 @@ class Settings(NamedTuple):
     lease: int  # milliseconds
     poll: float  # seconds
     can_cancel: bool = False  # runs may be coroutines
+    head_start: float = 0  # seconds before a due time at which the store can begin its claim
 
 
 # Events

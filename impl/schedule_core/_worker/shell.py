@@ -29,7 +29,7 @@ class Shell:
         self, client: Client, pool: ThreadPool, poll: float, queues: Sequence[str], on_poll: Callable[[int], None]
     ) -> None:
         self._client, self.pool, self._on_poll = client, pool, on_poll
-        self._core = Core(p.Settings(pool.size, client.lease, poll, pool.can_cancel), queues)
+        self._core = Core(p.Settings(pool.size, client.lease, poll, pool.can_cancel, client.head_start), queues)
         self._lock = threading.Condition()  # guards the core, and starting or ending the thread
         self._rung = False  # something has happened since the core last decided
         self._thread: threading.Thread | None = None

@@ -26,6 +26,8 @@ _ENCODINGS = ("UTF8", "SQL_ASCII")  # those that hold any text. The second store
 
 
 class Postgres(Database):
+    has_clock = True
+
     def __init__(self, url: str) -> None:
         self._address = address.parse(url)
         self.name = self._address.name
@@ -75,7 +77,7 @@ class Postgres(Database):
 
     @contextmanager
     def session(self, mode: Mode, *, for_worker: bool = False) -> Iterator[PostgresSession]:
-        self._require_open()
+        self.require_open()
         pool, loan, session = self._workers if for_worker else self._callers, None, None
         try:
             with (
@@ -85,7 +87,7 @@ class Postgres(Database):
                 yield session
         except psycopg.Error as error:
             if loan is not None and _is_cut(error):
-                self._drop_idle()  # the others are no better
+                self.drop_idle()  # the others are no better
                 if loan.reused and session is None:
                     raise Conflict("store_error", f"lost the connection to {self.name}") from None
             if loan is not None and not loan.patient and isinstance(error, errors.LockNotAvailable):
@@ -113,7 +115,7 @@ class Postgres(Database):
 
     @contextmanager
     def migration(self) -> Iterator[Migration]:
-        self._drop_idle()
+        self.drop_idle()
         try:
             with no_fork, closing(self._connect()) as connection, migration(connection, self._search) as turn:
                 yield turn
@@ -141,7 +143,7 @@ class Postgres(Database):
     def in_child(self) -> None:
         self._listener.in_child()
 
-    def _drop_idle(self) -> None:
+    def drop_idle(self) -> None:
         self._callers.drop_idle()
         self._workers.drop_idle()
 

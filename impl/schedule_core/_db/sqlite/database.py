@@ -60,7 +60,7 @@ class SQLite(Database):
     @contextmanager
     def _connection(self, deadline: float) -> Iterator[Connection]:
         try:
-            with self._borrow() as connection:
+            with self.borrow() as connection:
                 if not connection.configured:
                     for setting in _SETTINGS:
                         self._retry_while_busy(connection, f"PRAGMA {setting}", deadline)
@@ -76,7 +76,7 @@ class SQLite(Database):
         except (sqlite3.Error, OSError) as error:
             if not is_busy(error):
                 with no_fork:
-                    self._drop_idle()  # one that was opened while the file was read-only would stay so
+                    self.drop_idle()  # one that was opened while the file was read-only would stay so
             raise mapped(error, self.name) from error
 
     def _retry_while_busy(self, connection: Connection, sql: str, deadline: float) -> None:
@@ -86,7 +86,7 @@ class SQLite(Database):
         """It is for good: ids and leases from before would mean other things in another file."""
         if file := self._displaced or file:
             self._displaced = file
-            self._drop_idle()
+            self.drop_idle()
             what = "it" if file == self.name else os.path.basename(file)
             raise unusable(
                 self.name, f"{what} was deleted, moved or replaced while it was open: restart, or open a new registry"
@@ -161,7 +161,7 @@ class SQLite(Database):
         return not blocked and frames == moved
 
     def migration(self) -> AbstractContextManager[Migration]:
-        return migration(self, self._drop_idle)
+        return migration(self, self.drop_idle)
 
     def maintain(self) -> None:
         self._checkpointer.notice_other_writers()
