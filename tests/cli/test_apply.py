@@ -90,8 +90,9 @@ def test_a_command_gets_its_settings_and_never_runs_as_another_user(cli, reg, tm
         lambda text: text.replace(" = ", "\t=\t").replace("\n", " \n\t"),
         lambda text: re.sub(r"(?m)^\[?\w+", lambda name: name[0].upper().replace("_", "-"), text),
         lambda text: text.replace("Europe/Berlin", "europe/berlin"),
+        lambda text: text.replace("= 3", '= "3"'),
     ],
-    ids=["crlf", "cr", "mark", "tabs", "capitals", "zone"],
+    ids=["crlf", "cr", "mark", "tabs", "capitals", "zone", "quoted"],
 )
 def test_a_file_means_the_same_however_it_was_saved(load, save):
     clean, saved = load(EXAMPLE), load(save(EXAMPLE))

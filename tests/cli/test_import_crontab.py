@@ -115,6 +115,11 @@ def test_a_line_that_cannot_be_read_stops_the_import(imported, line, cause):
     assert (result.exit_code, result.stdout) == (2, "") and "line 2: " in result.stderr and cause in result.stderr
 
 
+def test_a_failed_export_does_not_become_a_file_that_removes_everything(imported):
+    result = imported("")
+    assert (result.exit_code, result.stdout) == (2, "") and "no jobs" in result.stderr
+
+
 def test_another_users_job_never_quietly_becomes_the_workers(imported):
     table = "@daily shop /opt/a\n@daily sam /opt/b\n"
     for result in (imported(table, "--system", "--user", "sam"), imported(table, "--user", "sam", file="cron.d/x")):

@@ -17,7 +17,7 @@ from schedule_core import find_zone
 
 from .. import _words as words
 from . import crontab
-from .files import read_text
+from .files import read_text, refusal
 from .output import safe
 from .parsing import settle_rule
 
@@ -57,6 +57,8 @@ def import_crontab(
     is_assumed, user = not (user or system), user or _this_user()
     lines = list(crontab.read(file.name, read_text(file), user, system))
     jobs = {line.number: line.job for line in lines if line.job}
+    if not jobs and not any(line.left_out for line in lines):  # applied, the result would empty its set
+        raise refusal(file.name, None, "it holds no jobs")
     if time_zone is not None:
         time_zone = find_zone(time_zone).key
     elif not all(job.variables.get("CRON_TZ") for job in jobs.values()):

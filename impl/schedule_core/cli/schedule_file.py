@@ -234,6 +234,8 @@ def _value(name: str, value: Any) -> Any:
             raise ValueError(f"{name} must be text in quotes, and not blank")
         if name == "cwd" and (value := os.path.expanduser(value)).startswith("~"):
             raise ValueError(f"this machine has no home folder {value.partition('/')[0]!r}: give cwd as a full path")
+    if name == "max_attempts" and isinstance(value, str) and value.strip().isdecimal():
+        return int(value)
     if name == "time_zone":
         return find_zone(value).key
     return value.isoformat() if isinstance(value, date | time) and name != "payload" else value
