@@ -157,7 +157,8 @@ BUGS = [
     Bug("verify believes any row", "impl/schedule_core/_replay.py", "return fault or _compare(state, declared, item)",
         "return fault", ("tests/test_verify.py", "-k", "sqlite")),
     # In the worker, where the simulator must name the promise that is broken, without the spec's help
-    Bug("a suspect runs alone, as in 0.1", CLAIM, "            if room[queue] <= 0 or (suspect and self._has_suspect()):",
+    Bug("a suspect runs alone, as in 0.1", CLAIM,
+        "            if room[queue] <= 0 or (suspect and self._has_suspect()):",
         '            sql = f"SELECT max(losses) FROM {HELD} AND claimed_by = $worker"\n'
         "            (most,) = self._tx.column(sql, worker=self._worker)\n"
         "            if (most or 0) >= 2 or (row and row.state.losses >= 2 and (taken or most is not None)):\n"

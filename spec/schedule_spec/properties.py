@@ -68,7 +68,7 @@ def completed_after(t: Transition) -> frozenset[tuple[int, int]]:
     """The completed occurrences. One is forgotten, and may complete again, only after the clock has gone back:
 
     - a return from a false future reopens the first occurrence that was skipped, and all later ones;
-    - a user who sets a new time, while the clock is not past the last run, reopens all that lie ahead.
+    - a user who sets a new time, while the clock is behind the last run, reopens all that lie ahead.
     """
     completed, now = t.completed, t.before.now
     for id, kind, before, after in t.changes:
@@ -83,7 +83,7 @@ def completed_after(t: Transition) -> frozenset[tuple[int, int]]:
             reopened = after.next_at  # likewise, beside an occurrence that it still owed
         elif kind == "rewind" and after.next_at != before.next_at:
             reopened = after.next_at
-        elif kind in ("update", "run_now") and any(i == id and at >= now for i, at in completed):
+        elif kind in ("update", "run_now") and any(i == id and at > now for i, at in completed):
             reopened = now
         if reopened is not None:
             completed = frozenset((i, at) for i, at in completed if i != id or at < reopened)

@@ -265,8 +265,8 @@ def _timed(s: Schedule, first: int, now: int) -> Schedule:
     s = s._replace(stretches=())
     if s.terms.recurrence is not None:
         return s._replace(next_at=first, previous_at=now, high_water=now)
-    while any(other.at == first for other in s.owed) or (s.lease is not None and first == s.occurrence_at):
-        first += 1  # or one run would settle both
+    while any(other.at == first for other in s.owed) or first == s.occurrence_at:
+        first += 1  # an occurrence is named by its time, and this is a new one
     owed = tuple(sorted([*s.owed, Occurrence(first, first)]))
     return s._replace(owed=owed, next_at=None, previous_at=None, high_water=None)
 

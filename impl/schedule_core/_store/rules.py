@@ -345,8 +345,8 @@ def _set_times(row: Row, first: int, now: int, *, recurs: bool) -> None:
     row.set_next(first if recurs else None)
     row.previous_at = row.high_water = now if recurs else None
     if not recurs:
-        while row.owes(first) or (row.claimed_by is not None and first == row.occurrence_at):
-            first += 1  # or one run would settle both
+        while row.owes(first) or first == row.occurrence_at:
+            first += 1  # an occurrence is named by its time, and this is a new one
         row.owing = sorted([*row.owing, Occurrence(first, first)])
 
 
