@@ -9,9 +9,10 @@ from ._model.checks import whole_number
 from ._model.definition import reference
 from ._model.errors import InputError, shown
 from ._model.monitoring import OUTCOMES, Metrics, Problem, QueueRecord, Run, RunOutcome, WorkerRecord
+from ._model.previews import MAX_COUNT
 from ._model.records import Event
 from ._model.times import Duration, Moment, duration, instant
-from ._store import counters, cursors, health, log, queues, roster, runs
+from ._store import counters, cursors, health, log, queues, roster, runs, upcoming
 from ._store.read import NO_LIMIT
 from ._store.store import Store
 from ._worker.worker import Worker
@@ -58,6 +59,12 @@ class Monitor:
         references = {str(id): reference(id) for id in checks.several(ids, "ids")}
         found = self._store.snapshot(runs.last_outcomes, references.values(), whole_number(limit, "limit", least=0))
         return dict(zip(references, found, strict=True))
+
+    def next_times(self, id: str, count: int = 5) -> list[datetime]:
+        """When a schedule will run, with its spread and any wait for a retry. The first is past if it is overdue."""
+        if whole_number(count, "count", least=0) > MAX_COUNT:
+            raise InputError("too_large", f"count is over {MAX_COUNT:,}")
+        return self._store.read(upcoming.next_times, reference(id), count)
 
     def workers(self) -> list[WorkerRecord]:
         """The workers that are alive, oldest first."""
