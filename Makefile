@@ -11,10 +11,13 @@ COMPAT ?= .venv-compat
 OLDEST := $(abspath $(COMPAT))/oldest
 NEWEST := $(abspath $(COMPAT))/newest
 
-.PHONY: demo test full deep compat compat-oldest compat-newest lint bench
+.PHONY: demo demo-web test full deep compat compat-oldest compat-newest lint bench bench-web
 
 demo: $(VENV)/.plain  ## watch one worker take over another's job
 	@$(BIN)/python docs/examples/demo.py
+
+demo-web: $(VENV)/.web  ## open the dashboard on a sample store, with a real worker
+	@$(BIN)/python docs/examples/dashboard_demo.py
 
 test: $(VENV)/.dev  ## the seeded suites: under five minutes
 	$(BIN)/python $(PYTEST) $(QUICK)
@@ -40,6 +43,9 @@ lint: $(VENV)/.dev  ## style, types and the import rules
 bench: $(VENV)/.bench  ## measure against the peers; run it on an idle machine
 	$(BIN)/python -m tests.bench $(ARGS)
 
+bench-web: $(VENV)/.dev  ## the dashboard on a store of two million schedules; run it on an idle machine
+	$(BIN)/python -m tests.bench.web $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -47,7 +53,7 @@ $(VENV)/.plain: pyproject.toml | $(BIN)/python
 	$(BIN)/python $(PIP) -e .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.dev $(VENV)/.bench $(VENV)/.web: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python $(PIP) -e ".[$*]"
 	@touch $@ $(VENV)/.plain
 

@@ -92,7 +92,7 @@ def test_only_the_store_holds_sql():
 def test_importing_the_library_loads_no_extra():
     program = "import schedule_core, sys; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"asyncio", "click", "mcp", "psycopg", "rich", "schedule_spec"} & set(loaded)
+    assert not {"asyncio", "click", "mcp", "psycopg", "rich", "schedule_spec", "starlette"} & set(loaded)
 
 
 def private_names_read_from_elsewhere(source):

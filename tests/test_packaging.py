@@ -41,6 +41,8 @@ def test_a_plain_install_of_the_wheel_is_whole_typed_and_small(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert {"schedule_core/py.typed", "schedule_spec/py.typed"} <= set(names)
+    web = (file for file in (ROOT / "impl/schedule_core/web").rglob("*.*") if file.suffix != ".pyc")
+    assert {file.relative_to(ROOT / "impl").as_posix() for file in web} <= set(names)  # with templates and styles
     assert any(name.endswith("/LICENSE") for name in names)
     binaries = install(tmp_path, wheel)
     listed = run(binaries / "python", "-m", "pip", "freeze", cwd=tmp_path).stdout

@@ -9,13 +9,13 @@ import click
 from schedule_core import InputError, ScheduleError
 
 from .._words import hide_passwords
-from . import agents, applying, editing, importing, reading, upkeep, worker
+from . import agents, applying, editing, importing, reading, upkeep, web, worker
 from .options import db_option
 from .output import safe
 
 _COMMANDS = (
     *(editing.add, reading.list_, reading.show, reading.log, editing.update, editing.delete),
-    *(editing.pause, editing.resume, editing.run_now, reading.next_, worker.run, agents.mcp),
+    *(editing.pause, editing.resume, editing.run_now, reading.next_, worker.run, agents.mcp, web.web),
     *(applying.apply, importing.import_crontab),
     *(upkeep.status, upkeep.prune, upkeep.verify, upkeep.copy, upkeep.migrate),
 )

@@ -1,0 +1,77 @@
+"""The store's figures, as Prometheus reads them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+from starlette.responses import Response
+
+from schedule_core import Histogram, ProblemCode, QueueRecord, RunOutcome, ScheduleRegistry
+
+_MOST_QUEUES = 100
+_COUNT_TO = 100_000
+_BY_QUEUE: dict[str, tuple[str, Callable[[list[QueueRecord]], float]]] = {
+    "waiting": (f"Schedules that could be claimed now, up to {_COUNT_TO}.", lambda qs: sum(q.waiting for q in qs)),
+    "running": ("Runs in flight.", lambda qs: sum(q.running for q in qs)),
+    "oldest_wait_seconds": ("How long the first in line has waited.", lambda qs: max(map(_wait, qs))),
+    "workers": ("Live workers that serve the queue.", lambda qs: len({name for q in qs for name in q.workers})),
+    "paused": ("1 if the queue is paused.", lambda qs: all(q.paused for q in qs)),
+}
+
+
+def scrape(registry: ScheduleRegistry) -> Response:
+    collectors = CollectorRegistry(auto_describe=False)
+    collectors.register(_Store(registry))
+    return Response(generate_latest(collectors), media_type="text/plain; version=0.0.4; charset=utf-8")
+
+
+class _Store(Collector):
+    def __init__(self, registry: ScheduleRegistry) -> None:
+        self._registry = registry
+
+    def collect(self) -> Iterator[Metric]:
+        groups = _by_label(self._registry.queues(count_to=_COUNT_TO))
+        for name, (meaning, measure) in _BY_QUEUE.items():
+            gauge = GaugeMetricFamily(f"schedule_core_queue_{name}", meaning, labels=["queue"])
+            for label, queues in groups.items():
+                gauge.add_metric([label], measure(queues))
+            yield gauge
+        yield GaugeMetricFamily("schedule_core_workers", "Live workers.", len(self._registry.workers()))
+
+        # Every series is there from the start, since a rate misses the first step of one that appears.
+        codes = Counter[str](problem.code for problem in self._registry.health())
+        problems = GaugeMetricFamily("schedule_core_problems", "What the health check reports.", labels=["code"])
+        for code in get_args(ProblemCode):
+            problems.add_metric([code], codes[code])
+        yield problems
+
+        totals = self._registry.metrics()
+        runs = CounterMetricFamily("schedule_core_runs", "Runs that have ended.", labels=["outcome"])
+        for outcome in get_args(RunOutcome):
+            if outcome != "running":
+                runs.add_metric([outcome], sum(counts.get(outcome, 0) for counts in totals.runs.values()))
+        yield runs
+        yield _histogram("lateness", "From falling due to being claimed, for first tries.", totals.lateness)
+        yield _histogram("duration", "From a claim to the end of its run.", totals.duration)
+
+
+def _wait(queue: QueueRecord) -> float:
+    return (queue.oldest_wait or timedelta(0)).total_seconds()
+
+
+def _by_label(queues: Sequence[QueueRecord]) -> dict[str, list[QueueRecord]]:
+    """There may be a queue for each user or conversation, and Prometheus pays for each label that it has ever seen."""
+    groups = defaultdict[str, list[QueueRecord]](list)
+    for place, queue in enumerate(sorted(queues, key=lambda queue: (queue.on_demand, queue.name))):
+        groups["(on demand)" if queue.on_demand else queue.name if place < _MOST_QUEUES else "(other)"].append(queue)
+    return groups
+
+
+def _histogram(name: str, meaning: str, values: Histogram) -> Metric:
+    buckets = [(floatToGoString(bound), count) for bound, count in values.buckets.items()]  # type: ignore[no-untyped-call]
+    return HistogramMetricFamily(f"schedule_core_run_{name}_seconds", meaning, buckets, values.sum)

@@ -1,0 +1,122 @@
+"""What each page reads."""
+
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from typing import get_args
+
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from schedule_core import Run, RunOutcome, Status
+
+from . import charts
+from .visit import Visit
+
+_PAGE = 50
+_GLANCE = 8
+_STATUSES = ("running", *Status, "all")
+_BY_NEXT_TIME = (None, "running", Status.SCHEDULED, Status.OVERDUE, Status.PAUSED)
+
+
+def overview(visit: Visit) -> Response:
+    registry = visit.registry
+    problems, queues, hourly = registry.health(), registry.queues(), registry.metrics().hourly
+    totals = sum(map(Counter, hourly.values()), Counter[str]())
+    return visit.page(
+        "overview.html",
+        empty=not totals and not registry.list(status="all", limit=1),
+        problems=problems,
+        running=registry.runs(outcome="running", limit=_GLANCE),
+        running_count=sum(queue.running for queue in queues),
+        waiting=sum(queue.waiting for queue in queues),
+        waiting_is_capped=any(queue.capped and queue.waiting >= queue.upcoming for queue in queues),
+        worker_count=len(registry.workers()),
+        done=totals["done"],
+        failures=sum(totals[outcome] for outcome in charts.FAILURES),
+        timeline=charts.timeline(registry, problems, datetime.now(UTC)),
+        hours=charts.hours(hourly),
+    )
+
+
+def schedules(visit: Visit) -> Response:
+    registry, filters = visit.registry, {name: visit.given(name) for name in ("q", "status", "queue", "owner")}
+    status = filters["status"] = filters["status"] and filters["status"].lower()
+    by_time = status in _BY_NEXT_TIME
+    found = registry.list(
+        status=status,
+        queue=filters["queue"],
+        created_by=filters["owner"],
+        text=filters["q"],
+        order="next" if by_time else "created",
+        limit=_PAGE + 1,
+        after_id=visit.given("after"),
+        after_time=visit.given("after_time"),
+    )
+    records, following = found[:_PAGE], None
+    if len(found) > _PAGE:
+        following = {"after": records[-1].id, "after_time": records[-1].scheduled_at.isoformat() if by_time else None}
+    return visit.page(
+        "schedules.html",
+        empty=not records and not registry.list(status="all", limit=1),
+        records=records,
+        outcomes=registry.last_outcomes([record.id for record in records]),
+        filters=filters,
+        statuses=_STATUSES,
+        queue_names=_queue_names(visit),
+        following=following,
+        is_first=visit.given("after") is None,
+    )
+
+
+def schedule(visit: Visit) -> Response:
+    record = visit.schedule()
+    problems = [problem for problem in visit.registry.health() if problem.schedule_id == record.id]
+    times = visit.registry.next_times(record.id)
+    return visit.page("schedule.html", record=record, problems=problems, times=times, **_runs(visit, record.id))
+
+
+def runs(visit: Visit) -> Response:
+    return visit.page(
+        "runs.html", outcomes=("failures", *get_args(RunOutcome)), queue_names=_queue_names(visit), **_runs(visit, None)
+    )
+
+
+def workers(visit: Visit) -> Response:
+    running = defaultdict[str | None, list[Run]](list)
+    for run in visit.registry.runs(outcome="running", limit=500):
+        running[run.worker].append(run)
+    # Those that need a look come first, since a store may have more queues than a page can show.
+    queues = sorted(visit.registry.queues(), key=lambda queue: (not queue.paused, queue.on_demand, queue.name))
+    wanted = (visit.given("queue") or "").casefold()
+    queues = [queue for queue in queues if wanted in queue.name.casefold()]
+    return visit.page(
+        "workers.html",
+        workers=visit.registry.workers(),
+        running=running,
+        queues=queues[: 4 * _PAGE],
+        queue_count=len(queues),
+        filters={"queue": visit.given("queue")},
+    )
+
+
+def _runs(visit: Visit, id: str | None) -> dict[str, object]:
+    outcome, before = (visit.given("outcome") or "").lower() or None, visit.given("before")
+    if before is not None and not (before.isdecimal() and len(before) <= 18):
+        raise HTTPException(400, f"before must be the number of a run, not {before!r}")
+    found = visit.registry.runs(
+        id,
+        outcome=charts.FAILURES if outcome == "failures" else outcome,
+        queue=visit.given("queue"),
+        limit=_PAGE + 1,
+        before=None if before is None else int(before),
+    )
+    return {
+        "runs": found[:_PAGE],
+        "filters": {"outcome": outcome, "queue": visit.given("queue")},
+        "following": {"before": found[_PAGE - 1].seq} if len(found) > _PAGE else None,
+        "is_first": before is None,
+    }
+
+
+def _queue_names(visit: Visit) -> list[str]:
+    return [queue.name for queue in visit.registry.queues(count_to=1)][: 4 * _PAGE]
