@@ -176,6 +176,8 @@ class World:
         process = Process(self, f"w{next(self._names)}", queues, dice.choice([1, 2, 3, 8]), dice.random() < 0.4)
         self.processes.append(process)
         self.judge.disturb(process, self._locked_until - self.tick)
+        if any(abs(other.skew) > self.lease for other in self.processes):
+            self.judge.disturb(process, math.inf, harmful=True)
 
     def _remove(self, process):
         process.alive = False

@@ -1,12 +1,14 @@
-"""The state diagram, drawn from what the rules really do in the explored models."""
+"""The state diagram, drawn from what the rules really do in two small models."""
 
 from collections import defaultdict
 
-from .actions import Clock
+from .actions import Clock, Create, Verb, Word
 from .explore import explore
-from .models import models
+from .models import Model
 from .properties import Transition
-from .state import Schedule, Status
+from .state import Every, Schedule, Status, Terms
+
+_OUTCOMES: tuple[Word, ...] = ("complete", "retry", "give_up", "snooze", "interrupt")
 
 
 def _node(s: Schedule | None, now: int) -> str:
@@ -26,8 +28,10 @@ def diagram() -> str:
         for _, kind, before, after in t.changes:
             edges[_node(before, t.before.now), _node(after, t.before.now)].add(kind)
 
-    for model in models():
-        for alone in model.schedules:  # the others add nothing to one schedule's story
-            explore(model._replace(schedules=(alone,)), visit)
+    for alone in (Create(Terms(max_attempts=2, max_lateness=1), 1), Create(Terms(Every(2, until=3)), 1)):
+        one_shot = alone.terms.recurrence is None
+        controls: tuple[Verb, ...] = ("delete", "pause", "resume", "stop")
+        model = Model("drawn", (alone,), (0, 1, 3), claims=1, workers=("a",), mortal=(), reports=_OUTCOMES)
+        explore(model._replace(controls=(*controls, "run_now") if one_shot else controls), visit)
     lines = [f"    {a} --> {b}: {', '.join(sorted(kinds))}" for (a, b), kinds in sorted(edges.items()) if a != b]
     return "\n".join(["stateDiagram-v2", *lines])

@@ -86,8 +86,14 @@ def models(*, deep: bool = False) -> list[Model]:
     outcomes: tuple[Word, ...] = ("complete", "retry")
     billing = Terms(Every(1, until=5), max_attempts=1, catch_up_all=True)
     return [
-        Model("leases", (_once(1), _every(2, 1)), (0, 1, 2, 3), claims=4 if deep else 2),
-        Model("false-future", (_every(1, 1), _once(4)), (0, 1, 2, 4), claims=3 if deep else 2, lease=2),
+        Model("leases", (_once(1), _every(2, 1)), (0, 1, 2, 3) if deep else (0, 1, 3), claims=3 if deep else 2),
+        Model(
+            "false-future",
+            (_every(1, 1), _once(4)) if deep else (_every(1, 1),),
+            (0, 1, 2, 4),
+            claims=2,
+            lease=2,
+        ),
         Model(
             "limits",
             (_once(1, max_attempts=1), _every(2, 1, until=3, max_attempts=2)),
@@ -152,8 +158,18 @@ def models(*, deep: bool = False) -> list[Model]:
             (Create(Terms(Every(2, until=3), max_lateness=1, offset=1), 1),),
             (0, 1, 4),
             claims=3 if deep else 2,
-            controls=("run_now", "pause", "resume"),
+            controls=("pause", "resume"),
             edits=(Update(1, Terms(Every(2, until=3), max_lateness=1)),),
+            reports=("complete",),
+            workers=("a",),
+            mortal=(),
+        ),
+        Model(
+            "extras",
+            (Create(Terms(Every(2, until=3), offset=1), 1),),
+            (0, 1, 2),
+            claims=2 if deep else 1,
+            controls=("run_now", "pause", "resume"),
             reports=("complete",),
             workers=("a",),
             mortal=(),

@@ -36,8 +36,7 @@ class Survey(NamedTuple):
     now: int
     next_due: int | None  # when the queues next have work for this worker; it may be past
     first_expiry: int | None  # of the leases in those queues
-    own_expiry: int | None  # of the claims that were checked
-    unwanted: Mapping[Claim, StopReason]  # those of them whose runs should end
+    unwanted: Mapping[Claim, StopReason]  # of the claims that were checked, those whose runs should end
 
 
 class Takeover(NamedTuple):

@@ -56,9 +56,9 @@ class Client:
                 database.forget(dead)
 
         def look(tx: Transaction) -> tuple[maintain.Findings, Survey]:
-            found, own = maintain.look(tx, request.queues), maintain.check(tx, self.name, request.claims)
+            found, unwanted = maintain.look(tx, request.queues), maintain.unwanted(tx, self.name, request.claims)
             due = claim.next_due(tx, request.queues) if for_worker and request.queues else None
-            return found, Survey(tx.now, due, found.first_expiry, own.first_expiry, own.unwanted)
+            return found, Survey(tx.now, due, found.first_expiry, unwanted)
 
         # One moment, or a timer set just after the clock was read would look like a rewind.
         found, survey = run(Mode.SNAPSHOT, look)

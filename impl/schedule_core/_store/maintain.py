@@ -32,36 +32,25 @@ class Findings(NamedTuple):
     older_zone_data: bool
 
 
-class Checked(NamedTuple):
-    first_expiry: int | None
-    unwanted: dict[Claim, StopReason]
-
-
 def look(tx: Transaction, queues: Sequence[str]) -> Findings:
     """Whether there is anything to see to. It only reads, so an idle worker takes no lock."""
     return Findings(*tx.arrays(_FINDINGS, queues=compact(queues), release=data_release())[0])
 
 
-def check(tx: Transaction, worker: str, claims: Collection[Claim]) -> Checked:
+def unwanted(tx: Transaction, worker: str, claims: Collection[Claim]) -> dict[Claim, StopReason]:
     """Which of a worker's runs should end, and why."""
     if not claims:
-        return Checked(None, {})
-    sql = f"""SELECT $ARRAY($PLACE, token, claimed_by = $worker, lease_until, stopping, status = 'cancelled') AS line
+        return {}
+    sql = f"""
+        SELECT $ARRAY($PLACE, token, CASE
+            WHEN status = 'cancelled' THEN 'delete'
+            WHEN claimed_by IS NULL OR claimed_by <> $worker THEN 'lease_lost'
+            WHEN stopping = 1 THEN 'stop' END) AS line
         FROM {AT_PLACES}"""
-    by_place = {claim.place: claim for claim in claims}
-    unwanted: dict[Claim, StopReason] = dict.fromkeys(claims, "delete")  # one that is not found has been pruned too
-    expiries = []
-    for place, token, ours, until, stopping, cancelled in tx.unordered(sql, worker=worker, places=compact([*by_place])):
-        claim = by_place[place]
-        if not (ours and token == claim.token):
-            unwanted[claim] = "delete" if cancelled else "lease_lost"
-            continue
-        expiries.append(until)
-        if stopping:
-            unwanted[claim] = "stop"
-        else:
-            del unwanted[claim]
-    return Checked(min(expiries, default=None), unwanted)
+    rows = tx.unordered(sql, worker=worker, places=compact([claim.place for claim in claims]))
+    found = {(place, token): reason for place, token, reason in rows}
+    reasons = {claim: found.get((claim.place, claim.token), "lease_lost") for claim in claims}
+    return {claim: reason for claim, reason in reasons.items() if reason is not None}
 
 
 def release_dead(tx: Transaction, dead: Collection[str]) -> None:

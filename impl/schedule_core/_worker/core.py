@@ -147,8 +147,6 @@ class Core:
             self._expiry = survey.first_expiry
         elif survey.first_expiry is not None:
             self._poll_at = min(self._poll_at, now.tick + (survey.first_expiry - survey.now) / 1000)
-        if survey.own_expiry is not None and survey.own_expiry - survey.now < self._settings.lease / 2:
-            self._renew_at = now.tick
         self._commands += [AskToStop(claim, reason) for claim, reason in survey.unwanted.items()]
 
     def _hear_receipt(self, receipt: Receipt, now: Now) -> None:
