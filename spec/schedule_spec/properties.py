@@ -78,9 +78,9 @@ def completed_after(t: Transition) -> frozenset[tuple[int, int]]:
         reopened = None
         if kind == "dispatch":
             completed |= {(id, ran)}
-            reopened = None if before.begun else after.scheduled_at - after.terms.offset  # set during this run
-        if kind == "dispatch" and reopened is None and after.next_at is not None and after.next_at <= ran:
-            reopened = after.next_at  # likewise, beside an occurrence that it still owed
+            # New times that lie before this run, and that were set while it was in flight.
+            behind = after.status not in FINISHED and (after.scheduled_at <= ran or not before.begun)
+            reopened = after.scheduled_at - after.terms.offset if behind else None
         elif kind == "rewind" and after.next_at != before.next_at:
             reopened = after.next_at
         elif kind in ("update", "run_now") and any(i == id and at > now for i, at in completed):

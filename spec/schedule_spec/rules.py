@@ -105,7 +105,8 @@ def run_now(s: Schedule, now: int, c: Constants) -> Step | None:
         extra = max(now, s.occurrence_at + 1)
     if s.terms.recurrence is None:
         return Step("run_now", aimed(_timed(_without_its_time(s), extra, now)))
-    s = s if s.status == Status.PAUSED else accrued(s, extra, now, c)
+    if s.status != Status.PAUSED:
+        s = accrued(s, min(extra, now + 1), now, c)  # its rule may have that very time, and then they are one
     return Step("run_now", aimed(owing(s, [Occurrence(extra, extra)], c)))
 
 

@@ -121,7 +121,7 @@ def run_now(row: Row, now: int) -> Entry:
         return Entry("run_now")
     extra = last + 1 if last is not None and (last == now or (running and last > now)) else now  # a name of its own
     if row.recurs:
-        details = _accrue(row, extra, now, extra)
+        details = _accrue(row, min(extra, now + 1), now, extra)  # its rule may have that very time
     else:
         _drop_its_time(row)
         _set_times(row, extra, now, recurs=False)
