@@ -3,6 +3,7 @@
 It needs `sentry-sdk`. A real program would give `init` its DSN, in place of the transport that prints.
 """
 
+import logging
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 
@@ -26,7 +27,7 @@ class Printer(Transport):
 
 
 # The library logs at ERROR when work is given up or missed, or has failed five times in a row.
-sentry_sdk.init(transport=Printer, integrations=[LoggingIntegration(event_level="ERROR")])
+sentry_sdk.init(transport=Printer(), integrations=[LoggingIntegration(event_level=logging.ERROR)])
 
 
 @contextmanager

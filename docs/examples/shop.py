@@ -30,7 +30,7 @@ from schedule_core.tasks import GiveUp, Retry, Scheduler, current_run
 DB, SERVICES = os.environ["SHOP_DB"], os.environ["SHOP_SERVICES"]
 
 if "://" in DB:
-    engine = create_async_engine("postgresql+psycopg://", connect_args={"conninfo": DB})
+    engine = create_async_engine(DB.replace("://", "+psycopg://", 1))
 else:
     engine = create_async_engine(f"sqlite+aiosqlite:///{DB}", connect_args={"timeout": 30})
 services = httpx2.AsyncClient(base_url=SERVICES)
@@ -77,7 +77,8 @@ async def webhook(order: UUID, amount: Decimal) -> None:
     response.raise_for_status()
 
 
-@app.task(limit=2)  # the provider allows two calls at a time, however many workers we have
+# The provider allows two calls at a time, however many workers we have.
+@app.task(limit=2, backoff="2s", max_attempts=100)
 async def geocode(user: int) -> None:
     await call("/geocode", user=user)
 
