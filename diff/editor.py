@@ -21,10 +21,11 @@ def attempt(call, *args, **kwargs):
 
 
 class Editor(Shadow):
-    def create(self, registry, given, *, commit=None):
+    def create(self, registry, given, *, commit=None, requeue="if_changed"):
         """With `commit` True or False, in an application's transaction that ends that way."""
         if commit is None:
-            return self.same_record(attempt(registry.create, **arguments(given)), self._declare(given))
+            got = attempt(registry.create, **arguments(given), requeue=requeue)
+            return self.same_record(got, self._declare(given, requeue))
         with closing(connect(self.db)) as connection:
             got = attempt(registry.create, **arguments(given), connection=connection)
             connection.commit() if commit else connection.rollback()
@@ -104,12 +105,15 @@ class Editor(Shadow):
             self.seq = event.seq
         self.heard.clear()
 
-    def _declare(self, given):
+    def _declare(self, given, requeue="if_changed"):
         given = {name: value for name, value in given.items() if value != "default"}
         if is_malformed(given):
             return "invalid_rule"
         if id := "key" in given and self.world.find(given["key"]):
-            return id if given == self.given[id] else self._redefine(id, given, declared=True)
+            s, same = self.world.get(id), given == self.given[id]
+            last_run = s.lease is not None and any(each.at == s.occurrence_at for each in s.owed)
+            again = s.terms.recurrence is None and (requeue == "always" or (requeue == "if_running" and last_run))
+            return id if same and not again else self._redefine(id, given, declared=True, again=again)
         first = first_of(given, self.world.now)
         if isinstance(first, str):
             return first
@@ -117,11 +121,11 @@ class Editor(Shadow):
         self.given[change.id] = given
         return change.id
 
-    def _redefine(self, id, given, *, restart=False, declared=False):
+    def _redefine(self, id, given, *, restart=False, declared=False, again=False):
         old, s, now, first = self.given[id], self.world.get(id), self.world.now, None
         if restart or any(old.get(name) != given.get(name) for name in (*SELECTORS, "start")):
             first = first_of(given, now)
-        elif s.terms.recurrence is None and s.lease and declared:  # the run in flight has the old content
+        elif again or (s.terms.recurrence is None and s.lease and declared):  # the run in flight has the old content
             first = max(given["at"], now) if "at" in given else now + given["after"]
         elif s.terms.recurrence and s.next_at is None and old.get("until") != given.get("until"):
             first = first_of(given, max(now, s.previous_at), anchor=s.previous_at)

@@ -18,6 +18,7 @@ WORDS = ("complete", "complete", "result", "renew", "overrun", *ENDINGS, *DRIVER
 workers = st.integers(0, 2)
 picks = st.integers(0, 11)  # counts back from the newest of whatever there is
 nudges = st.sampled_from([0, -1, 1])
+requeues = st.sampled_from(["if_changed", "if_running", "always"])
 keys = st.sampled_from(["report", "backup"])
 spans = st.sampled_from([1, 1_000, 60_000, 300_000, HOUR, DAY])
 offsets = st.sampled_from([1, 1_000, HOUR, 400 * DAY, 0, -HOUR])  # from now
@@ -87,10 +88,10 @@ class Differential(RuleBasedStateMachine):
     def create_many(self, worker, many):
         self.pair.create_many(self.pair.acting(worker), [self.absolute(given) for given in many])
 
-    @rule(worker=workers, key=keys, change=choice({}, {"prompt": "c"}))
-    def declare_again(self, worker, key, change):
+    @rule(worker=workers, key=keys, change=choice({}, {"prompt": "c"}), requeue=requeues)
+    def declare_again(self, worker, key, change, requeue):
         if id := self.pair.world.find(key):
-            self.pair.create(self.pair.acting(worker), self.pair.given[id] | change)
+            self.pair.create(self.pair.acting(worker), self.pair.given[id] | change, requeue=requeue)
 
     @rule(worker=workers, pick=picks, changes=timings | extras | cleared | revised)
     def update(self, worker, pick, changes):
@@ -126,6 +127,16 @@ class Differential(RuleBasedStateMachine):
     @rule(worker=workers, free=choice(1, 2), ahead=choice(0, 3), busy=st.sets(st.integers(1, 8), max_size=2))
     def claim_as_a_driver(self, worker, free, ahead, busy):
         self.pair.exchange(worker, free, ahead, busy)
+
+    @rule(worker=workers, key=keys, calls=st.lists(requeues, min_size=1, max_size=2), verb=choice("complete", "retry"))
+    def requeue_during_a_run(self, worker, key, calls, verb):
+        registry, given = self.pair.acting(worker), {"prompt": "a", "after": 0, "key": key}
+        self.pair.create(registry, given)
+        self.pair.claim(worker, 1)
+        for requeue in calls:
+            self.pair.create(registry, given, requeue=requeue)
+        if self.pair.claims and self.pair.claims[-1][0] is registry:
+            self.pair.report(worker, verb, self.pair.claims[-1][1])
 
     @rule(worker=workers, pick=picks, changes=timings, verb=choice("complete", "retry", "snooze", "stop"))
     def edit_during_a_run(self, worker, pick, changes, verb):
