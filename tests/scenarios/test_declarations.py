@@ -1,9 +1,11 @@
 """Recurring schedules and queue limits follow what live workers declare."""
 
 import threading
+from contextlib import closing
 
 import pytest
 
+from tests.rigs.stores import connect, eventually, sql
 from tests.scenarios.kit import DAY, HOUR, kinds, refused, t
 
 
@@ -151,3 +153,41 @@ def test_a_prune_can_keep_to_one_creator_and_never_cancels_what_is_undeclared(de
     assert reg.prune(0, created_by="ours") == 2
     assert [rec.status for rec in reg.list(status="all", created_by="ours")] == ["paused"]
     assert len(reg.list(status="dispatched")) == 4 and kinds(reg, "sch-3") == ["create", "claim", "dispatch"]
+
+
+def test_after_a_step_of_the_clock_a_driver_gives_the_others_time_to_speak(deploy, worker, host, clock):
+    old, new = deploy(nightly(2)), worker(host)
+    new.declare("shop")
+    new.sweep()
+
+    def poll(seconds):
+        clock.advance(seconds)
+        new.serve(["default"])  # its own heartbeat
+        new._worker._after_poll(round(clock() * 1000))
+        for thread in threading.enumerate():
+            if thread.name == "schedule-declarer":
+                thread.join()
+
+    poll(HOUR)
+    old.sweep()
+    poll(5)
+    assert kinds(new, "billing") == ["create"]
+    poll(HOUR), poll(5)
+    assert kinds(new, "billing") == ["create", "undeclared"]
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize("store", ["postgres"])
+def test_a_driver_goes_on_while_a_declared_row_is_locked(deploy, worker, clock, db, store):
+    ran, old = threading.Event(), deploy(nightly(2))
+    new = worker(lambda rec: ran.set(), poll=0.01)
+    new.declare("shop", [nightly(3)])
+    new.start()
+    with closing(connect(db)) as connection:
+        connection.execute("SELECT 1 FROM schedules FOR UPDATE")
+        old.dispose()
+        waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+        eventually(lambda: clock.advance(1) or new.serve(["default"]) or sql(db, waiting))
+        new.create("meanwhile", after=0)
+        assert ran.wait(20) and sql(db, waiting)
+    eventually(lambda: new.get("billing").cron == "0 3 * * *")
