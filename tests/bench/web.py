@@ -69,7 +69,7 @@ def drain(db, count):
     return {"rate": count / (time.perf_counter() - began), "cpu": (time.process_time() - cpu) / count * 1e6}
 
 
-def pages(db):
+def pages(db, paths):
     """In milliseconds, over HTTP. The CPU time is that of the server and the client, but not PostgreSQL's."""
 
     def once(path):
@@ -78,7 +78,7 @@ def pages(db):
         return {"wall": (time.perf_counter() - began) * 1e3, "cpu": (time.process_time() - cpu) * 1e3}
 
     with serving(dashboard(db, authorize=lambda request: True, allow_changes=True)) as client:
-        return in_turn(5, **{path: lambda path=path: once(path) for path in PAGES})
+        return in_turn(5, **{path: lambda path=path: once(path) for path in paths})
 
 
 def tabs(db):
@@ -109,10 +109,18 @@ def tabs(db):
 
 
 def measure(db, size, rounds):
-    def drained(count, watched=False):
+    def add(count):
         fresh("web.add_due", db, count)
         if is_postgres(db):
             sql(db, "ANALYZE")
+
+    def show_pages(title, paths):
+        print(f"\n| {title} | ms | of which CPU |\n|---|---|---|")
+        for path, cost in fresh("web.pages", db, paths).items():
+            print(f"| `{path}` | {cost['wall']:.0f} | {cost['cpu']:.0f} |", flush=True)
+
+    def drained(count, watched=False):
+        add(count)
         if not watched:
             return fresh("web.drain", db, count)
         watchers = launch("web.tabs", db, stdin=subprocess.PIPE)
@@ -120,10 +128,10 @@ def measure(db, size, rounds):
         return fresh("web.drain", db, count) | result(watchers)
 
     fresh("web.fill", db, size)
-    drained(size)
-    print("| page | ms | of which CPU |\n|---|---|---|")
-    for path, cost in fresh("web.pages", db).items():
-        print(f"| `{path}` | {cost['wall']:.0f} | {cost['cpu']:.0f} |", flush=True)
+    add(size)
+    show_pages(f"{size:,} overdue, and no worker yet", ["/", "/schedules", "/workers", "/metrics"])
+    fresh("web.drain", db, size)
+    show_pages(f"after {size:,} runs", PAGES)
     count = size // 4
     found = in_turn(rounds, alone=lambda: drained(count), watched=lambda: drained(count, watched=True))
     alone, watched = found["alone"], found["watched"]

@@ -56,9 +56,10 @@ def test_a_scrape_covers_the_store_and_pruning_lowers_no_counter(db, registries,
 def test_labels_are_bounded_however_many_queues_there_are(path, registries, site):
     reg = registries(path)
     reg.create_many({"prompt": "work", "after": 0, "queue": f"q{n}"} for n in range(300))
+    reg.create_many({"prompt": "work", "after": 0, "queue": "q1"} for _ in range(1200))
     reg.set_queue("q0", on_demand=True)
     waiting = {key[1]: value for key, value in scrape(site(path)).items() if key[0] == "queue_waiting"}
-    assert (len(waiting), sum(waiting.values()), waiting["(on demand)"], waiting["(other)"]) == (102, 300, 1, 199)
+    assert (len(waiting), sum(waiting.values()), waiting["(on demand)"], waiting["(other)"]) == (102, 1500, 1, 199)
 
 
 def promtool(*arguments, **options):

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from schedule_core import Histogram, ProblemCode, QueueRecord, RunOutcome, ScheduleRegistry
 
 _MOST_QUEUES = 100
-_COUNT_TO = 100_000
+_FEW, _COUNT_TO = 1000, 100_000
 _BY_QUEUE: dict[str, tuple[str, Callable[[list[QueueRecord]], float]]] = {
     "waiting": (f"Schedules that could be claimed now, up to {_COUNT_TO}.", lambda qs: sum(q.waiting for q in qs)),
     "running": ("Runs in flight.", lambda qs: sum(q.running for q in qs)),
@@ -35,11 +35,14 @@ class _Store(Collector):
         self._registry = registry
 
     def collect(self) -> Iterator[Metric]:
-        groups = _by_label(self._registry.queues(count_to=_COUNT_TO))
+        queues = self._registry.queues(count_to=_FEW)
+        if any(queue.waiting == _FEW for queue in queues):  # only then, since what is not due is counted as far
+            queues = self._registry.queues(count_to=_COUNT_TO)
+        groups = _by_label(queues)
         for name, (meaning, measure) in _BY_QUEUE.items():
             gauge = GaugeMetricFamily(f"schedule_core_queue_{name}", meaning, labels=["queue"])
-            for label, queues in groups.items():
-                gauge.add_metric([label], measure(queues))
+            for label, group in groups.items():
+                gauge.add_metric([label], measure(group))
             yield gauge
         yield GaugeMetricFamily("schedule_core_workers", "Live workers.", len(self._registry.workers()))
 
