@@ -10,8 +10,9 @@ QUICK := -m "not slow and not deep"
 COMPAT ?= .venv-compat
 OLDEST := $(abspath $(COMPAT))/oldest
 NEWEST := $(abspath $(COMPAT))/newest
+OLDEST_DJANGO := $(abspath $(COMPAT))/oldest-django
 
-.PHONY: demo demo-web test full deep compat compat-oldest compat-newest lint bench bench-web
+.PHONY: demo demo-web test full deep compat compat-oldest compat-newest compat-django lint bench bench-web
 
 demo: $(VENV)/.plain  ## watch one worker take over another's job
 	@$(BIN)/python docs/examples/demo.py
@@ -28,11 +29,16 @@ full: $(VENV)/.dev  ## what is too slow for `make test`: planted bugs, packaging
 deep: $(VENV)/.dev  ## the long run, with fresh random seeds
 	$(BIN)/python $(PYTEST) -m "not slow" --deep --timeout 7200
 
-compat: compat-oldest compat-newest  ## the seeded suites on the lowest declared dependencies, and on the newest of all
+compat: compat-oldest compat-newest compat-django  ## the seeded suites on the lowest declared dependencies, and on the newest of all
 
 # No dependency can affect the model check or the proofs. The PATH decides which PostgreSQL the tests start.
 compat-oldest compat-newest: compat-%: $(abspath $(COMPAT))/%/.ready
 	PATH="$(<D)/bin:$(<D)/postgres/bin:$$PATH" $(<D)/bin/python $(PYTEST) $(QUICK) --small --ignore tests/proof
+
+# Django 6 needs a newer Python than the rest. If no test is left to run, pytest fails.
+compat-django: $(OLDEST_DJANGO)/.ready $(NEWEST)/.ready
+	$(OLDEST_DJANGO)/bin/python $(PYTEST) tests/django_backend
+	PATH="$(NEWEST)/bin:$(NEWEST)/postgres/bin:$$PATH" $(NEWEST)/bin/python $(PYTEST) tests/django_backend
 
 lint: $(VENV)/.dev  ## style, types and the import rules
 	$(BIN)/ruff check .
@@ -70,4 +76,11 @@ $(NEWEST)/.ready: pyproject.toml
 	$(CONDA) --prefix $(@D) python libsqlite pip
 	$(CONDA) --prefix $(@D)/postgres postgresql
 	$(@D)/bin/python $(PIP) -e ".[dev]"
+	@touch $@
+
+$(OLDEST_DJANGO)/.ready: pyproject.toml tests/rigs/floors.py
+	rm -rf $(@D)
+	$(CONDA) --prefix $(@D) python=3.12 pip
+	$(@D)/bin/python -m tests.rigs.floors > $(@D)/floors.txt
+	$(@D)/bin/python $(PIP) --constraint $(@D)/floors.txt -e ".[django,postgres]" hypothesis pytest pytest-timeout pytest-xdist
 	@touch $@

@@ -7,6 +7,7 @@ import shutil
 import signal
 import sqlite3
 import subprocess
+import sys
 import tempfile
 from collections import Counter
 from importlib.metadata import distributions
@@ -20,6 +21,8 @@ from tests.rigs import postgres
 from tests.rigs.floors import floors, our_project
 
 NO_POSTGRES = "PostgreSQL is not installed, so its tests were left out."
+NO_DJANGO = "Django 6 needs Python 3.12, so the tests of its backend were left out. `make compat-django` runs them."
+DJANGO_CAN_RUN = sys.version_info >= (3, 12)
 
 
 def pytest_addoption(parser):
@@ -58,6 +61,8 @@ def pytest_report_header():
 def pytest_collection_modifyitems(items):
     if not postgres.find_binaries():
         items[:] = [item for item in items if not item.get_closest_marker("postgres")]
+    if not DJANGO_CAN_RUN:
+        items[:] = [item for item in items if not item.get_closest_marker("django")]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -79,6 +84,8 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.line(f"{count:>12,}  {what}")
     if not postgres.find_binaries():
         terminalreporter.line(NO_POSTGRES)
+    if not DJANGO_CAN_RUN:
+        terminalreporter.line(NO_DJANGO)
 
 
 @pytest.fixture
