@@ -1,16 +1,16 @@
 """Moving a whole store to another database."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing
 from itertools import islice
 from typing import Any
 
 from .._db import Location
 from .._db.tables import EVENTS, SCHEDULES, TABLES
-from .._model.checks import compact
+from .._model.checks import compact, flag
 from .._model.errors import InputError, ScheduleError
 from .._runtime.clock import Clock
-from . import read
+from . import read, roster
 from .schema import array
 from .store import Store
 from .transaction import Transaction
@@ -20,23 +20,43 @@ _STAYS_BEHIND = ("schedule_workers", "schedule_meta")  # they are about the old 
 _OWNER, _PLACE = tuple(EVENTS).index("schedule"), tuple(EVENTS).index("place")
 
 
-def copy(source: Location, target: Location, *, progress: Callable[[int], None] | None = None) -> int:
+def copy(
+    source: Location, target: Location, *, progress: Callable[[int], None] | None = None, replace: bool = False
+) -> int:
     """Copy every schedule and log entry, with their ids, into an empty store. Returns how many schedules.
 
     It copies one moment of the source, all or nothing. `progress` hears how many more rows are written.
+    With `replace`, what the target holds is dropped in the same transaction, unless it has a live worker.
     """
     origin = Store(source, Clock(None), create=False)
     with closing(origin.database):
         destination = Store(target, Clock(None))
         with closing(destination.database):
             copier = _Copier(progress)
+
+            def fill(tx: Transaction, reader: Transaction) -> int:
+                if flag(replace, "replace"):
+                    _empty(tx, destination.database.dead())
+                return copier.fill(tx, reader)
+
             try:
-                return origin.snapshot(lambda reader: destination.edit(None, copier.fill, reader))
+                return origin.snapshot(lambda reader: destination.edit(None, fill, reader))
             except ScheduleError as error:
                 if copier.writing is None:
                     raise
                 # SQLite keeps damaged values that PostgreSQL refuses, and its refusal names no row.
                 raise ScheduleError(error.code, f"{error} (while writing {copier.writing})") from None
+
+
+def _empty(tx: Transaction, dead: Collection[str]) -> None:
+    tx.session.lock_all()
+    if alive := roster.workers(tx, dead):
+        names = ", ".join(f"pid {worker.pid} on {worker.host}" for worker in alive[:5])
+        raise ScheduleError("store_busy", f"the store cannot be replaced while workers are alive: stop {names}")
+    for table in _NUMBERED:
+        last = tx.session.last_number(table)
+        tx.execute(f"DELETE FROM {table}")
+        tx.session.last_number(table, last)  # an id that was given out must never come to mean another schedule
 
 
 class _Copier:
