@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from cronsim import CronSim, CronSimError
 
-from schedule_core import ScheduleError, ScheduleRecord, Status, find_zone, preview
+from schedule_core import Run, ScheduleError, ScheduleRecord, Status, find_zone, preview
 
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
 _SECOND = timedelta(seconds=1)
@@ -37,6 +37,10 @@ def count(number: int, noun: str) -> str:
 
 def name(record: ScheduleRecord) -> str:
     return record.id if record.key is None else f"{record.id} {record.key}"
+
+
+def label(run: Run) -> str:
+    return run.key or run.prompt.strip().partition("\n")[0][:60]
 
 
 def span(length: timedelta, units: int = len(_UNITS)) -> str:

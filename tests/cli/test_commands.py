@@ -110,11 +110,15 @@ def test_a_first_listing_is_empty_and_creates_nothing(command, tmp_path):
         (["add", "rm", "the", "files", "--after", "1m"], "quote a value"),
         (["add", "x", "--after", "1m", "--", "ls | wc"], "--shell"),
         (["add", "x", "--after", "1m", "--shell", "a", "--", "b"], "only one of"),
-        (["add", "x", "--every", "1m"], "lower --min-interval"),
+        (["add", "x", "--every", "59s"], "lower --min-interval"),
         (["add", "x", "--every", "1 month"], "--cron"),
         (["add", "x", "--cron", "@daily", "--tz", "min_interval\n\x1b"], r"'min_interval\n\x1b'"),
         (["add", "x", "--at", "2099-03-29 02:30", "--tz", "Europe/Berlin"], "does not exist"),
         (["run", "--executor", "nowhere:host"], "No module named 'nowhere'"),
+        (["add", "x", "--after", "1m", "--env", "A=b"], "need a command"),
+        (["add", "x", "--after", "1m", "--cwd", "absent", "--", "true"], "no folder"),
+        (["run", "--app", "os:path"], "must name a Scheduler"),
+        (["run", "--app", "a:b", "--retention", "1d"], "--retention cannot be used with --app"),
         (["run", "--poll", "0"], "more than zero, not 0"),
     ],
 )
@@ -216,7 +220,7 @@ def test_a_password_is_never_shown(command, server, registries):
     )
     worker = command.on(url).worker()
     eventually(lambda: "failed" in worker.err)
-    shown = [line for line in worker.err.splitlines() if line != url]  # but for the command's own printing
+    shown = [line for line in worker.err.splitlines() if line != f"sch-1 | {url}"]  # but for the command's own printing
     shown += [command("status"), command("show", "sch-1"), command("list", "--help"), command.refuses("list", url)]
     shown.append(command.refuses("list", "--db", url.replace(PASSWORD, f"{PASSWORD}-wrong"), code=1))
     shown.append(command.refuses("add", "x", "--after", "1", "--db", f"host=127.0.0.1 password={PASSWORD}"))

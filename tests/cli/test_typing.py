@@ -1,18 +1,21 @@
 """What people type, and how it is read back to them."""
 
+import json
 import time
 from datetime import UTC, datetime, timedelta
 
 import click
 import pytest
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
 from schedule_core import _words as words
 from schedule_core import find_zone, parse_duration, preview
 from schedule_core._words import hide_passwords
-from schedule_core.cli import parsing
+from schedule_core.cli import times
 from schedule_core.cli.output import safe
+from schedule_core.cli.reading import next_
 
 
 @pytest.mark.parametrize(
@@ -45,25 +48,74 @@ def test_relative_times_round_to_what_they_show(seconds, text):
         "5 pm": "01 17:00",
         "today 9:00": "01 09:00",
         "tomorrow at 5:30pm": "02 17:30",
+        "tomorrow at 9": "02 09:00",
+        "9am tomorrow": "02 09:00",
+        "noon": "02 12:00",
+        "midnight": "02 00:00",
+        "friday noon": "04 12:00",
+        "on fri, 17:00": "04 17:00",
+        "tuesday 9:00": "08 09:00",
+        "tuesday 13:00": "01 13:00",
+        "next monday 9am": "07 09:00",
+        "next tuesday 13:00": "08 13:00",
     }.items(),
 )
 def test_a_time_of_day_is_the_next_one_unless_a_day_is_named(text, expected):
     noon = datetime(2030, 1, 1, 12, tzinfo=find_zone("Asia/Tokyo"))
-    assert parsing._local_time(text.upper(), noon) == f"2030-01-{expected}:00"
+    assert times.local_time(text.upper(), noon) == f"2030-01-{expected}:00"
 
 
 @pytest.mark.parametrize(
     "text", ["2099-03-01 9:00", "2099-03-01 9am", " 2099-03-01t09:00:00.000 ", "2099-03-01T09:00+01:00"]
 )
 def test_a_date_and_time_may_be_typed_loosely(text):
-    rule = parsing.settle_rule({"at": text, "time_zone": "europe/berlin"})
+    rule = times.settle_rule({"at": text, "time_zone": "europe/berlin"})
     assert preview(**rule) == [datetime(2099, 3, 1, 8, tzinfo=UTC)]
 
 
-@pytest.mark.parametrize("text", ["", "9", "25:00", "13pm", "tomorrow", "2099-03-01", "01/03/2099 9:00"])
+@pytest.mark.parametrize("text", ["", "9", "25:00", "13pm", "01/03/2099 9:00"])
 def test_a_time_is_never_guessed(text):
     with pytest.raises(click.UsageError, match="--at must look like"):
-        parsing.settle_rule({"at": text, "time_zone": "UTC"})
+        times.settle_rule({"at": text, "time_zone": "UTC"})
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    {
+        "friday": "needs a time of day",
+        "2099-03-01": "needs a time of day",
+        "tomorrow at 5": "5am or 5pm",
+        "friday midnight": "either end",
+        "next friday 9am": "2030-01-04 or 2030-01-11",
+    }.items(),
+)
+def test_an_ambiguous_time_is_refused_with_the_reason(text, why):
+    with pytest.raises(times.UnclearTime, match=why):
+        times.local_time(text.upper(), datetime(2030, 1, 1, 12, tzinfo=UTC))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    {
+        "9:00": "2030-01-01 09",
+        "13:00": "2029-12-31 13",
+        "yesterday": "2029-12-31 00",
+        "friday": "2029-12-28 00",
+    }.items(),
+)
+def test_a_past_time_is_the_last_one(text, expected):
+    assert times.local_time(text.upper(), datetime(2030, 1, 1, 12, tzinfo=UTC), past=True) == f"{expected}:00:00"
+
+
+@pytest.mark.parametrize(
+    ("option", "text", "seconds"),
+    [("--at", "now", 0), ("--at", "In 20 minutes", 1200), ("--after", "in 2h", 7200), ("--every", "day", 86_400)],
+)
+def test_a_wait_may_be_typed_in_words(option, text, seconds):
+    before = datetime.now(UTC)
+    shown = CliRunner().invoke(next_, [option, text, "--tz", "Asia/Tokyo", "--json"], catch_exceptions=False).output
+    first = datetime.fromisoformat(json.loads(shown)[0]) - timedelta(seconds=seconds)
+    assert before - timedelta(milliseconds=1) <= first <= datetime.now(UTC) + timedelta(milliseconds=1)
 
 
 @pytest.fixture
@@ -82,14 +134,14 @@ def unnamed_zone(monkeypatch):
 
 def test_a_machine_with_no_zone_is_on_utc(unnamed_zone):
     unnamed_zone("")
-    assert parsing.settle_rule({"cron": "@daily"})["time_zone"] == "UTC"
+    assert times.settle_rule({"cron": "@daily"})["time_zone"] == "UTC"
 
 
 @pytest.mark.parametrize("rule", ["GMT0BST,M3.5.0/1,M10.5.0", "GMT0BST,M10.5.0,M3.5.0/1", "UTC-8"])
 def test_a_zone_with_no_name_is_not_taken_for_utc_in_any_season(unnamed_zone, rule):
     unnamed_zone(rule)
     with pytest.raises(click.UsageError, match="no IANA name"):
-        parsing.settle_rule({"cron": "@daily"})
+        times.settle_rule({"cron": "@daily"})
 
 
 @pytest.mark.parametrize(

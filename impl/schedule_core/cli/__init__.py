@@ -9,15 +9,17 @@ import click
 from schedule_core import InputError, ScheduleError
 
 from .._words import hide_passwords
-from . import agents, applying, editing, importing, reading, upkeep, web, worker
+from . import agents, applying, backups, defining, editing, importing, queues, reading, upkeep, watching, web, worker
 from .options import db_option
 from .output import safe
 
 _COMMANDS = (
-    *(editing.add, reading.list_, reading.show, reading.log, editing.update, editing.delete),
-    *(editing.pause, editing.resume, editing.run_now, reading.next_, worker.run, agents.mcp, web.web),
+    *(defining.add, reading.list_, reading.show, watching.runs, reading.log, defining.update, editing.delete),
+    *(editing.pause, editing.resume, editing.run_now, editing.stop, editing.rerun, reading.next_),
+    *(worker.run, agents.mcp, web.web),
     *(applying.apply, importing.import_crontab),
-    *(upkeep.status, upkeep.prune, upkeep.verify, upkeep.copy, upkeep.migrate),
+    *(watching.status, watching.health, watching.workers, queues.queue),
+    *(backups.backup, backups.restore, upkeep.prune, upkeep.verify, upkeep.copy, upkeep.migrate),
 )
 
 # The library's messages name its arguments. What is in quotes is the user's own text, and stays.
@@ -29,6 +31,10 @@ _OPTIONS = {
     "every=": "--every",
     "min_interval": "--min-interval",
     "created_by": "--owner",
+    "max_attempts": "--max-attempts",
+    "catch_up": "--catch-up",
+    "run_now": "run-now",
+    "its runs()": "'schedule-core runs'",
     "datetime.timedelta(0)": "0",
 }
 _ARGUMENT = re.compile(rf"""(?<!\w)'[^']*'|"[^"]*"|\b(?:{"|".join(map(re.escape, _OPTIONS))})(?!\w)""")

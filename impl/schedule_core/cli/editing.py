@@ -1,140 +1,44 @@
-"""The commands that change one schedule."""
+"""The commands that control one schedule, and the answer that they give."""
 
-import os
-import re
-import shlex
-import shutil
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
 import click
 
-from schedule_core import InputError, JobSpec, ScheduleRecord, ScheduleRegistry, Status
+from schedule_core import InputError, ScheduleRecord, ScheduleRegistry, Status
 
 from .. import _words as words
-from . import views
-from .options import common, existing, find, is_url, location, rule_options, together
-from .output import fields, say, say_json
-from .parsing import ATTEMPTS, DURATION, JSON, UNLIMITED, settle_rule
-
-_CLEARABLE = {
-    "command": "job",
-    "owner": "created_by",
-    **{name.replace("_", "-"): name for name in ("start", "until", "timeout", "max_lateness", "key", "payload")},
-}
-
-_definition_options = together(
-    rule_options,
-    click.option("--shell", metavar="LINE", help="Run a line of sh, with its pipes and variables."),
-    click.option("--pwsh", metavar="LINE", help="Run a line of PowerShell."),
-    click.option("--timeout", type=DURATION, help="End a command that runs longer than this."),
-    click.option(
-        "--max-attempts",
-        type=ATTEMPTS,
-        help=f"A number, or '{UNLIMITED}'. Default: 1 for a command, {UNLIMITED} for a reminder.",
-    ),
-    click.option("--max-lateness", type=DURATION, help="Skip an occurrence that cannot start within this."),
-    click.option("--key", help="A name to use in place of the id. Adding it again updates the schedule."),
-    click.option("--queue", help="Only a worker for this queue runs it."),
-    click.option("--owner", "created_by", help="Whose it is."),
-    click.option("--payload", type=JSON, help="Data for whatever receives it."),
-    common,
-)
-
-
-class _WithCommand(click.Command):
-    """Only what follows `--` is a command, so the rest of an unquoted prompt is never taken for one."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        cut = args.index("--") if "--" in args else len(args)
-        ctx.allow_extra_args = True
-        if extra := super().parse_args(ctx, args[:cut]):
-            ctx.fail(f"unexpected {shlex.join(extra)!r}: quote a value that has spaces, and put -- before a command")
-        ctx.params["argv"] = args[cut + 1 :] if cut < len(args) else None
-        return []
-
-    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- COMMAND [ARGUMENT]...]"]
-
-
-@click.command(cls=_WithCommand)
-@click.argument("prompt")
-@_definition_options
-def add(as_json: bool, min_interval: Any, **options: Any) -> None:
-    """Add a reminder, or a command to run.
-
-    Give one of --after, --at, --every and --cron. A command runs in this folder, with its arguments exactly
-    as given.
-    """
-    arguments, db = settle_rule(_arguments(options)), location()
-    if "job" in arguments:
-        arguments.setdefault("max_attempts", 1)
-
-    def create(where: str) -> ScheduleRecord:
-        with ScheduleRegistry(where, min_interval=min_interval) as registry:
-            return registry.create(**arguments)
-
-    if not is_url(db) and not os.path.exists(os.path.expanduser(db)):
-        from tempfile import TemporaryDirectory
-
-        with TemporaryDirectory() as scratch:  # so that bad input leaves no database behind
-            create(os.path.join(scratch, "trial.db"))
-    _report(create(db), "Added" if "key" not in arguments else "Declared", as_json)
-
-
-@click.command(cls=_WithCommand)
-@click.argument("id")
-@click.option("--prompt", help="Its new text.")
-@click.option(
-    "--clear",
-    multiple=True,
-    type=click.Choice(list(_CLEARABLE)),
-    metavar="NAME",
-    help=(f"Remove one of: {', '.join(_CLEARABLE)}."),
-)
-@_definition_options
-def update(id: str, clear: tuple[str, ...], as_json: bool, min_interval: Any, **options: Any) -> None:
-    """Change a schedule. A new rule counts from now."""
-    changes = _arguments(options)
-    for name in set(clear):
-        if _CLEARABLE[name] in changes:
-            raise click.UsageError(f"{name} is both given and cleared")
-        changes[_CLEARABLE[name]] = None
-    if not changes:
-        raise click.UsageError("nothing to change: see 'schedule-core update --help'")
-    with existing(min_interval=min_interval) as registry:
-        old = _unfinished(registry, id)
-        changes |= settle_rule({name: value for name, value in changes.items() if value is not None}, old.time_zone)
-        if changes.get("job") and old.job:
-            changes["job"] = replace(changes["job"], label=old.job.label)
-        elif changes.get("job"):
-            changes.setdefault("max_attempts", old.max_attempts or 1)
-        _report(registry.update(old.id, **changes), "Updated", as_json)
+from . import completion, views
+from .options import common, existing, find
+from .output import fields, note, say, say_json
+from .times import past_time
 
 
 @click.command()
-@click.argument("id")
+@click.argument("id", shell_complete=completion.keys)
 @common
 def delete(id: str, as_json: bool) -> None:
-    """Cancel a schedule."""
+    """Cancel a schedule. A command that has started goes on."""
     with existing() as registry:
-        record = _unfinished(registry, id)
+        record = unfinished(registry, id)
         if not registry.delete(record.id):
             raise InputError("schedule_not_found", f"{record.id} has just finished")
+    going_on = f"It is still running on {record.claimed_by}, and goes on to its end."
     if as_json:
         say_json({"id": record.id, "deleted": True})
     else:
-        say(f"Deleted {record.id}{'; the run that has begun goes on' if record.claimed_by else ''}")
+        say(f"Deleted {words.name(record)}")
+    if record.running:
+        (note if as_json else say)(going_on)
 
 
 def _control(name: str, call: Callable[[ScheduleRegistry, str], ScheduleRecord], done: str, text: str) -> click.Command:
     @click.command(name, help=text)
-    @click.argument("id")
+    @click.argument("id", shell_complete=completion.keys)
     @common
     def command(id: str, as_json: bool) -> None:
         with existing() as registry:
-            _report(call(registry, _unfinished(registry, id).id), done, as_json)
+            record = call(registry, unfinished(registry, id).id)
+            report(record, done, as_json, notes=[worker_note(registry, record)])
 
     return command
 
@@ -144,40 +48,80 @@ resume = _control("resume", ScheduleRegistry.resume, "Resumed", "Let a paused sc
 run_now = _control("run-now", ScheduleRegistry.run_now, "Queued", "Make a schedule due now, for a worker to run.")
 
 
-def _arguments(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that were given, as the library's arguments."""
-    given = {name: value for name, value in options.items() if value is not None}
-    jobs = [(kind, given.pop(kind)) for kind in ("shell", "pwsh") if kind in given]
-    if "argv" in given:
-        jobs.append(("shell", _command_line(given.pop("argv"))))
-    if len(jobs) > 1:
-        raise click.UsageError("give only one of --shell, --pwsh and a command after --")
-    if jobs:
-        given["job"] = JobSpec(*jobs[0], cwd=os.getcwd())
-    if given.get("max_attempts") == UNLIMITED:
-        given["max_attempts"] = None
-    return given
+@click.command()
+@click.argument("id", shell_complete=completion.keys)
+@common
+def stop(id: str, as_json: bool) -> None:
+    """End the run in flight, and give up that occurrence."""
+    with existing() as registry:
+        record = find(registry, id)
+        stopping = registry.stop(record.id)
+    if as_json:
+        say_json({"id": record.id, "stopping": stopping})
+    elif stopping:
+        say(f"Asked {words.name(record)} to stop. See 'schedule-core runs {record.id}'")
+    else:
+        advice = ". To hold its next runs, pause it" if record.status in (Status.SCHEDULED, Status.OVERDUE) else ""
+        say(f"{words.name(record)} is not running{advice}")
 
 
-def _command_line(argv: list[str]) -> str:
-    if not argv or not argv[0]:
-        raise click.UsageError("a command must follow --")
-    if re.search(r"[\s|&;<>$=]", argv[0]) and not (os.path.exists(argv[0]) or shutil.which(argv[0])):
-        raise click.UsageError(f"there is no program named {argv[0]!r}: for a line of shell, use --shell LINE")
-    return shlex.join(argv)
+@click.command()
+@click.argument("id", shell_complete=completion.keys)
+@click.option("--occurrence", metavar="TIME", help="Which one, of a recurring schedule. Default: the last that ended.")
+@common
+def rerun(id: str, occurrence: str | None, as_json: bool) -> None:
+    """Repeat a past run, as a new one-shot that is due now."""
+    with existing() as registry:
+        old = find(registry, id)
+        when = None if occurrence is None else past_time(occurrence, "--occurrence", old.time_zone)
+        if when is None and (old.every or old.cron):
+            ended = registry.runs(old.id, outcome=("done", "failed", "missed", "stopped"), limit=1)
+            if not ended:
+                raise click.UsageError(f"no run of {old.id} has ended: use run-now, or give --occurrence")
+            when = ended[0].occurrence_at
+        new = registry.rerun(old.id, occurrence_at=when)
+        repeats = f"It repeats {words.name(old)}" + (f" of {words.full(when, old.time_zone)}." if when else ".")
+        notes = [None if as_json else repeats, worker_note(registry, new)]
+        report(new, "Added", as_json, facts={"rerun_of": old.id}, notes=notes)
 
 
-def _unfinished(registry: ScheduleRegistry, reference: str) -> ScheduleRecord:
+def unfinished(registry: ScheduleRegistry, reference: str) -> ScheduleRecord:
     record = find(registry, reference)
     if record.status not in views.UNFINISHED:
-        raise InputError("schedule_not_found", f"{record.id} has finished ({record.status}): add a new schedule")
+        advice = "rerun it, or add a new schedule"
+        raise InputError("schedule_not_found", f"{record.id} has finished ({record.status}): {advice}")
     return record
 
 
-def _report(record: ScheduleRecord, done: str, as_json: bool) -> None:
+def worker_note(registry: ScheduleRegistry, record: ScheduleRecord) -> str | None:
+    """What will keep a schedule from running, if that is not its own pause."""
+    queue = next((each for each in registry.queues(count_to=1) if each.name == record.queue), None)
+    if queue is None or record.status is Status.PAUSED:
+        return None
+    if queue.paused:
+        return f"The queue {queue.name!r} is paused. It runs after 'schedule-core queue resume'."
+    if not queue.workers:
+        return f"No worker serves the queue {queue.name!r}. Start one: {views.run_command(queue.name)}"
+    return None
+
+
+def report(
+    record: ScheduleRecord,
+    done: str,
+    as_json: bool,
+    *,
+    changes: Mapping[str, str] | None = None,
+    facts: Mapping[str, object] = {},
+    notes: Iterable[str | None] = (),
+) -> None:
+    """`facts` are for the JSON answer alone."""
+    said = [text for text in notes if text]
     if as_json:
-        say_json(record.to_dict() | {"next": words.next_times(record, 3)})
+        say_json({**record.to_dict(), "next": words.next_times(record, 3), **facts})
+        for text in said:
+            note(text)
         return
-    say(f"{done} {record.id}")
+    say(f"{done} {words.name(record)}")
     held = f"paused until 'schedule-core resume {record.id}'" if record.status is Status.PAUSED else None
-    fields(views.summary(record) | {"Status": held})
+    changed = [f"{name}: {how}" for name, how in (changes or {}).items()]
+    fields({"Changed": changed or None, **views.summary(record), "Status": held, "Note": said or None})

@@ -19,7 +19,7 @@ from .. import _words as words
 from . import crontab
 from .files import read_text, refusal
 from .output import safe
-from .parsing import settle_rule
+from .times import settle_rule
 
 _SHARED = ("time_zone", "shell", "cwd")
 _PRELUDE = {".", "[", "[[", "cd", "command", "export", "if", "sleep", "source", "test"}

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
+from zoneinfo import available_timezones
 
 import click
 
@@ -28,6 +29,10 @@ def _remember_db(ctx: click.Context, _: click.Parameter, value: str | None) -> N
         ctx.meta["db"] = value  # shared, so the option may stand before or after the command's name
 
 
+def _zones(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    return sorted(name for name in available_timezones() if name.lower().startswith(typed.lower()))
+
+
 db_option = click.option(
     "--db",
     metavar="PATH|URL",
@@ -37,21 +42,30 @@ db_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Answer in JSON.")
 common = together(db_option, json_option)
+max_wait_option = click.option(
+    "--max-wait", type=DURATION, default="5m", show_default=True, help="How long due work may go unclaimed."
+)
 
 min_interval_option = click.option(
     "--min-interval",
     type=DURATION,
-    default="5m",
+    default="1m",
     envvar="SCHEDULE_CORE_MIN_INTERVAL",
     show_default=True,
     help="Refuse a rule that recurs faster than this.",
 )
 rule_options = together(
     click.option("--after", type=DURATION, help="Once, after 90, 10m, 1h30m, '2 days'..."),
-    click.option("--at", metavar="TIME", help="Once, at 17:30, 'tomorrow 9am', '2027-03-01 09:00' or RFC 3339."),
+    click.option("--at", metavar="TIME", help="Once, at 17:30, 'friday 9am', '2027-03-01 09:00' or RFC 3339."),
     click.option("--every", type=DURATION, help="Again and again, at this interval."),
     click.option("--cron", metavar="LINE", help="Again and again, by a line like '0 9 * * MON-FRI'."),
-    click.option("--tz", "time_zone", metavar="ZONE", help="Such as Europe/Berlin. Default: this machine's."),
+    click.option(
+        "--tz",
+        "time_zone",
+        metavar="ZONE",
+        shell_complete=_zones,
+        help="Such as Europe/Berlin. Default: this machine's.",
+    ),
     click.option("--start", metavar="TIME", help="No occurrence before this; --every counts from it."),
     click.option("--until", metavar="TIME", help="No occurrence after this."),
     min_interval_option,
@@ -87,8 +101,10 @@ def existing(**options: Any) -> ScheduleRegistry:
 
 
 def find(registry: ScheduleRegistry, reference: str) -> ScheduleRecord:
-    """The schedule with this id, or the unfinished one with this key."""
+    """The schedule with this id, or the newest one with this key."""
     record = registry.get(reference)
+    if record is None and (entries := registry.events(reference, limit=1)):  # the log knows a finished one's key
+        record = registry.get(entries[0].schedule_id)
     if record is None:
         hint = f"did you mean sch-{reference}?" if reference.isdecimal() else "see 'schedule-core list'"
         raise InputError("schedule_not_found", f"no schedule has the id or key {reference!r}: {hint}")

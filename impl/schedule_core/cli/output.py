@@ -6,8 +6,10 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import fields as dataclass_fields
+from dataclasses import is_dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 import click
 
@@ -15,10 +17,11 @@ from schedule_core import JobSpec, ScheduleRecord
 
 # Control characters, and the invisible ones that break a line or reverse it.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+HIDDEN = "***"  # in place of the value of a job's variable
 _COLOURS = {
-    **dict.fromkeys(("running", "dispatch", "dispatched"), "green"),
-    **dict.fromkeys(("overdue", "retry", "paused"), "yellow"),
-    **dict.fromkeys(("failed", "missed", "timeout"), "red"),
+    **dict.fromkeys(("running", "dispatch", "dispatched", "done"), "green"),
+    **dict.fromkeys(("overdue", "retry", "paused", "stopped", "interrupted"), "yellow"),
+    **dict.fromkeys(("failed", "missed", "timeout", "lost"), "red"),
 }
 
 
@@ -30,8 +33,17 @@ def say(text: str) -> None:
     click.echo(safe(text))
 
 
+def note(text: str) -> None:
+    """An aside, which a pipe does not get."""
+    click.echo(safe(text), err=True)
+
+
 def iso(moment: datetime) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _as_dict(value: Any) -> dict[str, object]:
+    return {field.name: getattr(value, field.name) for field in dataclass_fields(value)}
 
 
 def _plain(value: object) -> object:
@@ -39,7 +51,9 @@ def _plain(value: object) -> object:
         case ScheduleRecord():
             return value.to_dict()
         case JobSpec():
-            return asdict(value)
+            return _as_dict(value) | {"env": value.env and dict.fromkeys(value.env, HIDDEN)}
+        case _ if is_dataclass(value):
+            return _as_dict(value)
         case datetime():
             return iso(value)
         case timedelta():

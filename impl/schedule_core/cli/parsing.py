@@ -1,30 +1,39 @@
-"""Durations, times and JSON as people type them, in the forms that the library takes."""
+"""Durations, counts, variables and JSON as people type them."""
 
 import json
+import os
 import re
-import time
-import warnings
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 import click
 from click.types import FuncParamType
 
-from schedule_core import InputError, find_zone, parse_duration
+from schedule_core import InputError, parse_duration
 
-_DAY = re.compile(r"(TODAY|TOMORROW|\d{4}-\d\d-\d\d)(?: AT | |T)")
-_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I%p", "%I:%M%p")
-_OFFSET = re.compile(r":\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)$")
-_NO_SECONDS = re.compile(r"[T ]\d\d:\d\d(?=[Z+-])")
+_ADVERBS = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1 month", "yearly": "1 year"}
 
 
 def _duration(text: str) -> timedelta:
+    typed = re.sub(r"(?i)^(in|every)\s+", "", text.strip())
+    typed = re.sub(r"(?i)^(?:an? )?(second|minute|hour|day|week|month|year)$", r"1 \1", typed)
+    if re.match(r"(?i)(mon|tues|wednes|thurs|fri|satur|sun|week)day", typed):
+        raise ValueError(f"{text!r} is not a length of time: use --at, or --cron with a line like '0 9 * * MON'")
     try:
-        return parse_duration(text)
+        return parse_duration(_ADVERBS.get(typed.lower(), typed))
     except InputError as error:
         raise ValueError(error.message.replace("use a cron line", "use --cron")) from None
+
+
+def _variable(text: str) -> tuple[str, str]:
+    """The messages quote nothing, since any of it may be a secret."""
+    name, has_value, value = text.partition("=")
+    if not re.fullmatch(r"[^\W\d]\w*", name):
+        raise ValueError("it must look like NAME=VALUE, or be a NAME alone")
+    if not has_value and name not in os.environ:
+        raise ValueError("no variable of that name is set here: export it, or give NAME=VALUE")
+    return name, value if has_value else os.environ[name]
 
 
 def _json(text: str) -> Any:
@@ -34,7 +43,7 @@ def _json(text: str) -> Any:
         raise ValueError(f"it is not JSON: {error}") from None
 
 
-def _attempts(text: str) -> int | str:
+def _count(text: str) -> int | str:
     if text.strip().lower() == UNLIMITED:
         return UNLIMITED
     if not text.strip().isdecimal() or int(text) < 1:
@@ -55,51 +64,6 @@ def _type(name: str, parse: Callable[[str], Any]) -> Any:
 
 
 UNLIMITED = "unlimited"
-DURATION, JSON, ATTEMPTS = _type("duration", _duration), _type("json", _json), _type("count", _attempts)
-
-
-def settle_rule(given: dict[str, Any], stored_zone: str | None = None) -> dict[str, Any]:
-    """Complete the rule among `given`: supply the zone if it needs one, and spell out its times."""
-    times = {name: " ".join(given[name].upper().split()) for name in ("at", "start", "until") if name in given}
-    local = [name for name, text in times.items() if not _OFFSET.search(text)]
-    settled = given | {name: _NO_SECONDS.sub(r"\g<0>:00", text) for name, text in times.items()}
-    if "time_zone" not in given and (local or "cron" in given):
-        settled["time_zone"] = stored_zone or _machine_zone()
-    for name in local:
-        settled[name] = _local_time(times[name], datetime.now(find_zone(settled["time_zone"])))
-        if settled[name] is None:
-            forms = "17:30, 'tomorrow 9am', '2027-03-01 09:00' or RFC 3339"
-            raise click.UsageError(f"--{name} must look like {forms}, not {given[name]!r}")
-    return settled
-
-
-def _local_time(text: str, now: datetime) -> str | None:
-    """With no day named, it is the next to come. Whether the date is real is for the library to say."""
-    named = _DAY.match(text)
-    day, clock_text = (named[1], text[named.end() :]) if named else (None, text)
-    for form in _CLOCKS:
-        with suppress(ValueError):
-            clock = datetime.strptime(re.sub(r" (?=[AP]M)", "", clock_text), form).time()
-            if day in (None, "TODAY", "TOMORROW"):
-                tomorrow = day == "TOMORROW" or (day is None and clock <= now.time())
-                day = str(now.date() + timedelta(days=tomorrow))
-            return f"{day} {clock}"
-    return None
-
-
-def _machine_zone() -> str:
-    from tzlocal import get_localzone_name
-
-    names = []
-    with suppress(LookupError), warnings.catch_warnings(action="ignore"):
-        names.append(get_localzone_name())
-    if time.tzname == ("UTC", "UTC"):  # as on a machine with no /etc/localtime, where tzlocal finds no name
-        names.append("UTC")
-    now = datetime.now(UTC)
-    for name in names:
-        with suppress(InputError):
-            zone = find_zone(name)
-            # tzlocal passes over a TZ that is no name, such as JST-9, though the machine's clock follows it.
-            if now.astimezone(zone).utcoffset() == now.astimezone().utcoffset():
-                return zone.key
-    raise click.UsageError("this machine's time zone has no IANA name: give one, such as --tz Europe/Berlin")
+DURATION, JSON, COUNT = _type("duration", _duration), _type("json", _json), _type("count", _count)
+DURATIONS = _type("durations", lambda text: [_duration(each) for each in text.split(",")])
+VARIABLE = _type("name=value", _variable)

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from dataclasses import asdict
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import click
@@ -10,24 +11,28 @@ import click
 from schedule_core import Event, ScheduleRecord, ScheduleRegistry, Status, find_zone, preview
 
 from .. import _words as words
-from . import views
+from . import completion, views
 from .options import common, existing, find, never_used, rule_options
 from .output import Table, fields, say, say_array, say_json, to_json
-from .parsing import settle_rule
+from .times import settle_rule
 
 T = TypeVar("T")
 
 _PAGE = 200
+_RECENT_RUNS = 5
 _FOLLOW_POLL = 0.2
 
 
 @click.command("list")
 @click.option("--all", "-a", "everything", is_flag=True, help="Finished schedules too.")
-@click.option("--status", multiple=True, help=f"Only those that are {', '.join(Status)}. May be repeated.")
+@click.option("--status", multiple=True, help=f"Only those that are running, {', '.join(Status)}. May be repeated.")
+@click.option("--queue", shell_complete=completion.queues, help="Only this queue's.")
 @click.option("--owner", help="Only this owner's.")
 @click.option("--limit", "-n", type=click.IntRange(1), metavar="COUNT", help="Only the first so many.")
 @common
-def list_(everything: bool, status: tuple[str, ...], owner: str | None, limit: int | None, as_json: bool) -> None:
+def list_(
+    everything: bool, status: tuple[str, ...], queue: str | None, owner: str | None, limit: int | None, as_json: bool
+) -> None:
     """List the unfinished schedules."""
     statuses = [name for given in status for name in given.split(",")] or ("all" if everything else None)
 
@@ -37,7 +42,7 @@ def list_(everything: bool, status: tuple[str, ...], owner: str | None, limit: i
         with existing() as registry:
             yield from _pages(
                 lambda size, last: registry.list(
-                    status=statuses, created_by=owner, limit=size, after_id=last.id if last else None
+                    status=statuses, created_by=owner, queue=queue, limit=size, after_id=last.id if last else None
                 ),
                 limit,
             )
@@ -45,31 +50,38 @@ def list_(everything: bool, status: tuple[str, ...], owner: str | None, limit: i
     if as_json:
         say_array(pages())
         return
-    table, found, troubled = Table("ID", "STATUS", "NEXT", "RULE", "PROMPT", most={"RULE": 15}), False, None
+    table = Table("ID", "STATUS", "NEXT", "RULE", "KEY", "PROMPT", most={"RULE": 13, "KEY": 12})
+    found, troubled = False, None
     for page in pages():
         table.print(map(views.row, page))
         found, troubled = True, troubled or next(filter(views.has_hidden_error, page), None)
     if not found:
-        say("No schedules." if statuses or owner else "No unfinished schedules.")
+        say("No schedules." if statuses or owner or queue else "No unfinished schedules.")
     if troubled:
         click.echo(f"! has an error: see 'schedule-core show {troubled.id}'", err=True)
 
 
 @click.command()
-@click.argument("id")
+@click.argument("id", shell_complete=completion.keys)
+@click.option("--show-env", is_flag=True, help="Give the values of the command's variables, which may be secrets.")
 @common
-def show(id: str, as_json: bool) -> None:
-    """Show one schedule, with its last error."""
+def show(id: str, show_env: bool, as_json: bool) -> None:
+    """Show one schedule, with its latest runs and their output."""
     with existing() as registry:
         record = find(registry, id)
+        runs = registry.runs(record.id, limit=_RECENT_RUNS)
     if as_json:
-        say_json(record.to_dict() | {"next": words.next_times(record, 3)})
-    else:
-        fields(views.details(record))
+        job = asdict(record.job) if record.job and show_env else record.job
+        say_json(record.to_dict() | {"job": job, "next": words.next_times(record, 3), "runs": runs})
+        return
+    fields(views.details(record, show_env=show_env))
+    for run in runs:
+        click.echo()
+        views.print_run(run)
 
 
 @click.command()
-@click.argument("id", required=False)
+@click.argument("id", required=False, shell_complete=completion.keys)
 @click.option("--follow", "-f", is_flag=True, help="Go on printing entries as they are written.")
 @click.option("--last", "-n", type=click.IntRange(0), metavar="COUNT", help="Begin this many entries from the end.")
 @common
@@ -81,13 +93,16 @@ def log(id: str | None, follow: bool, last: int | None, as_json: bool) -> None:
         if as_json and not follow:
             say_array([event._asdict() for event in page] for page in pages)
             return
-        table = Table("TIME", "ID", "EVENT", "DETAILS", least={"ID": 7, "EVENT": 8})
+        table = Table("TIME", "ID", "KEY", "EVENT", "DETAILS", least={"ID": 7, "EVENT": 8}, most={"KEY": 12})
+        key_of = lru_cache(1024)(lambda id: ((record := registry.get(id)) and record.key) or "-")
         when = words.stamp if follow else partial(words.brief, clock="%H:%M:%S")  # "now" would not stay true
         for page in pages:
             if as_json:
                 click.echo("\n".join(to_json(event._asdict()) for event in page))
             else:
-                table.print((when(e.at), e.schedule_id, e.kind, views.happening(e)) for e in page)
+                table.print(
+                    (when(e.at), e.schedule_id, key_of(e.schedule_id), e.kind, views.happening(e)) for e in page
+                )
 
 
 @click.command("next")

@@ -1,6 +1,5 @@
 """The commands that look after a whole store."""
 
-from dataclasses import asdict
 from datetime import timedelta
 
 import click
@@ -9,33 +8,8 @@ import schedule_core
 
 from .. import _words as words
 from .options import common, existing, location
-from .output import fields, progress, say, say_json
+from .output import progress, say, say_json
 from .parsing import DURATION
-
-
-@click.command()
-@click.option("--max-wait", type=DURATION, default="5m", show_default=True, help="How long due work may go unclaimed.")
-@common
-def status(max_wait: timedelta, as_json: bool) -> None:
-    """Check that due work is being taken up. Exits 1 if not."""
-    with existing() as registry:
-        stats, name = registry.stats(), registry.location
-    overdue, unclaimed = stats.oldest_overdue, stats.oldest_unclaimed
-    healthy = unclaimed is None or unclaimed <= max_wait
-    if as_json:
-        say_json({"database": name, "healthy": healthy, **asdict(stats)})
-    else:
-        fields(
-            {
-                "Database": name,
-                "Schedules": ", ".join(f"{n:,} {status}" for status, n in stats.counts.items() if n) or "none",
-                "Overdue": "nothing" if overdue is None else f"for up to {words.roughly(overdue)}",
-                "Unclaimed": None if unclaimed is None else f"for up to {words.roughly(unclaimed)}",
-                "Running": [f"{n:,} on {worker}" for worker, n in stats.leases.items()] or "nothing",
-            }
-        )
-    if unclaimed is not None and not healthy:
-        raise click.ClickException(f"due work has waited {words.roughly(unclaimed)}: is 'schedule-core run' running?")
 
 
 @click.command()

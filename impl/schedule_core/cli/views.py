@@ -1,16 +1,42 @@
-"""How a schedule and a log entry read."""
+"""How a schedule, a log entry, a run and a problem read."""
 
 import json
+import shlex
+import sys
+from collections.abc import Iterable
+from datetime import timedelta
 
-from schedule_core import Event, ScheduleRecord, Status
+import click
+
+from schedule_core import Event, Problem, Run, ScheduleRecord, Status
 
 from .. import _words as words
+from .output import HIDDEN, fields, safe, say
 
 UNFINISHED = (Status.SCHEDULED, Status.OVERDUE, Status.PAUSED)
-_RELEASES = {"dead": "its worker died", "expired": "its lease ran out", "unstarted": "handed back unstarted"}
+_RELEASES = {
+    "dead": "its worker died",
+    "expired": "its lease ran out",
+    "unstarted": "handed back unstarted",
+    "interrupted": "interrupted by a shutdown, which costs no attempt",
+    "retry_delay": "the clock went back",
+    "false_future": "the clock was ahead, and is right again",
+}
+_MEANINGS = {
+    "stop": "a user asked the run to end",
+    "stopped": "it ended as asked, and its occurrence is given up",
+    "timeout": "it has run past its timeout",
+    "missed": "it was too late to start",
+    "interrupted": "its worker shut down before it ended",
+    "declared": "a worker's code declares it again",
+    "undeclared": "paused, since no worker's code declares it",
+    "rezone": "its time zone's rules have changed",
+    "snapshot": "stands for entries that were pruned",
+}
+_LINES_ON_A_TERMINAL = 10
 
 
-def summary(record: ScheduleRecord) -> dict[str, object]:
+def summary(record: ScheduleRecord, *, show_env: bool = False) -> dict[str, object]:
     """What a schedule does, and when."""
     job, zone = record.job, record.time_zone
     return {
@@ -19,7 +45,12 @@ def summary(record: ScheduleRecord) -> dict[str, object]:
         "Kind": job.kind if job and job.kind != "shell" else None,
         "Label": job and job.label,
         "Folder": job and job.cwd,
+        "Env": [f"{name}={value if show_env else HIDDEN}" for name, value in job.env.items()]
+        if job and job.env
+        else None,
         "Rule": words.rule_of(record),
+        "Spread": record.spread and f"up to {words.span(record.spread)} later",
+        "Catch up": "every missed occurrence" if record.catch_up == "all" else None,
         "Start": record.start and words.full(record.start, zone),
         "Until": record.until and words.full(record.until, zone),
         "Due" if record.status is Status.OVERDUE else "Next": [
@@ -28,13 +59,13 @@ def summary(record: ScheduleRecord) -> dict[str, object]:
     }
 
 
-def details(record: ScheduleRecord) -> dict[str, object]:
+def details(record: ScheduleRecord, *, show_env: bool) -> dict[str, object]:
     limit = record.max_attempts
     return {
         "Id": record.id,
         "Key": record.key,
         "Status": words.state(record),
-        **summary(record),
+        **summary(record, show_env=show_env),
         "Cron": record.cron,
         "Payload": None if record.payload is None else json.dumps(record.payload, ensure_ascii=False),
         "Queue": None if record.queue == "default" else record.queue,
@@ -42,11 +73,48 @@ def details(record: ScheduleRecord) -> dict[str, object]:
         "Timeout": record.timeout and words.span(record.timeout),
         "Lateness": None if record.max_lateness is None else f"at most {words.span(record.max_lateness)}",
         "Attempts": f"{record.attempt} of {limit or 'unlimited'}" if record.attempt else limit and f"at most {limit}",
+        "Backoff": record.backoff and ", ".join(map(words.span, record.backoff)),
         "Worker": record.claimed_by,
         "Created": words.full(record.created_at, record.time_zone),
         "Last done": record.dispatched_at and words.full(record.dispatched_at, record.time_zone),
         "Times done": record.dispatch_count or None,
         "Last error": record.last_error and record.last_error.expandtabs().splitlines(),
+    }
+
+
+def changes(old: ScheduleRecord, new: ScheduleRecord) -> dict[str, str]:
+    """How the definition differs, by the name of each part."""
+    before, after = _definition(old), _definition(new)
+    found = {
+        name: f"{before[name] or 'none'} -> {value or 'none'}" for name, value in after.items() if value != before[name]
+    }
+    was, now = ((record.job and record.job.env) or {} for record in (old, new))
+    if names := sorted(name for name in {*was, *now} if was.get(name) != now.get(name)):
+        found["env"] = ", ".join(names)
+    return found
+
+
+def _definition(record: ScheduleRecord) -> dict[str, object]:
+    job, recurs = record.job, record.every or record.cron
+    spans = {"timeout": record.timeout, "max-lateness": record.max_lateness, "spread": record.spread}
+    times = {"time": None if recurs else record.scheduled_at, "start": record.start, "until": record.until}
+    return {
+        "prompt": record.prompt,
+        "command": job and job.command,
+        "kind": job and job.kind,
+        "label": job and job.label,
+        "folder": job and job.cwd,
+        "rule": record.cron or words.rule_of(record),
+        "zone": record.time_zone,
+        **{name: moment and words.stamp(moment) for name, moment in times.items()},
+        **{name: None if span is None else words.span(span) for name, span in spans.items()},
+        "max-attempts": record.max_attempts or "unlimited",
+        "backoff": record.backoff and ", ".join(map(words.span, record.backoff)),
+        "catch-up": record.catch_up,
+        "key": record.key,
+        "queue": record.queue,
+        "owner": record.created_by,
+        "payload": None if record.payload is None else json.dumps(record.payload, ensure_ascii=False, sort_keys=True),
     }
 
 
@@ -61,6 +129,7 @@ def row(record: ScheduleRecord) -> tuple[str, ...]:
         words.state(record) + "!" * has_hidden_error(record),
         "-" if due is None else words.brief(due),
         record.cron or words.rule_of(record),
+        record.key or "-",
         record.prompt,
     )
 
@@ -68,17 +137,67 @@ def row(record: ScheduleRecord) -> tuple[str, ...]:
 def happening(event: Event) -> str:
     """What there is to say about a log entry, beyond its kind."""
     facts, parts = event.details, []
+    if meaning := _MEANINGS.get(event.kind):
+        parts.append(meaning)
     if error := facts.get("error"):
         parts.append(error.partition("\n")[0])
-    if reason := facts.get("reason"):
+    if (reason := facts.get("reason")) and (event.kind, reason) != ("stopped", "interrupted"):
         parts.append(_RELEASES.get(reason, reason.replace("_", " ")))
     if changed := facts.get("changed"):
         parts.append(f"changed {', '.join(changed)}")
     if event.kind == "claim":
         parts.append(f"by {event.worker}")
+    for name, text in (("rerun_of", "repeats"), ("rerun_as", "repeated as"), ("damaged", "damaged:")):
+        if facts.get(name):
+            parts.append(f"{text} {facts[name]}")
     if event.kind in ("create", "resume") or facts.get("replaces"):
         parts.append(f"due {words.stamp(event.scheduled_at)}")
     for name, text in (("skipped_from", "skipped from"), ("retry_at", "again at")):
         if facts.get(name):
             parts.append(f"{text} {words.stamp(facts[name])}")
     return "; ".join(parts)
+
+
+def run_row(run: Run) -> tuple[str, ...]:
+    when = run.started_at or run.ended_at
+    text = run.error.partition("\n")[0] if run.error else (run.output or "").strip().rpartition("\n")[2]
+    started = "-" if when is None else f"{when.astimezone():%b %d %H:%M:%S}"
+    return started, run.schedule_id, words.label(run), _took(run), run.outcome, text
+
+
+def _took(run: Run) -> str:
+    if run.duration is None:
+        return "-"
+    return words.span(run.duration) if run.duration < timedelta(seconds=1) else words.roughly(run.duration)
+
+
+def print_run(run: Run, *, named: bool = False) -> None:
+    """With what it wrote or raised. Under its schedule on a terminal, only the end of that is shown."""
+    when = run.started_at or run.ended_at
+    head = [when and words.stamp(when), named and f"{run.schedule_id} {words.label(run)}", run.outcome]
+    head += [run.duration is not None and _took(run), (run.attempt or 1) > 1 and f"attempt {run.attempt}"]
+    click.secho(safe("  ".join(map(str, filter(None, head)))), bold=True)
+    result = None if run.result is None else f"result: {json.dumps(run.result, ensure_ascii=False)}"
+    texts = (run.output, run.traceback or run.error, result)
+    lines = [line for text in texts if text for line in text.expandtabs().splitlines()]
+    if not named and sys.stdout.isatty() and len(lines) > _LINES_ON_A_TERMINAL:
+        more = f"... for the rest, see 'schedule-core runs {run.schedule_id} --output'"
+        lines = [more, *lines[-_LINES_ON_A_TERMINAL:]]
+    for line in lines:
+        say(f"    {line}")
+
+
+def run_command(queue: str | None) -> str:
+    return "schedule-core run" + ("" if queue in (None, "default") else f" --queue {shlex.quote(str(queue))}")
+
+
+def print_problems(problems: Iterable[Problem]) -> None:
+    for problem in problems:
+        id = problem.schedule_id
+        commands = {
+            "no_worker": [f"schedule-core show {id}" if id else run_command(problem.queue)],
+            "late": ["schedule-core queue"],
+            "failing": [f"schedule-core show {id}" if id else "schedule-core runs --failed"],
+            "stuck": [f"schedule-core stop {id}" if id else "schedule-core list --status running"],
+        }.get(problem.code, [f"schedule-core show {id}"] if id else [])
+        fields({problem.code.ljust(9): [problem.message, *(f"$ {command}" for command in commands)]})

@@ -1,0 +1,129 @@
+"""The commands that show what ran, who is working and what needs attention."""
+
+from dataclasses import asdict
+from datetime import datetime, timedelta
+
+import click
+
+from schedule_core import InputError, parse_duration
+
+from .. import _words as words
+from . import completion, views
+from .options import common, existing, find, max_wait_option
+from .output import Table, fields, note, say, say_json
+from .times import past_time
+
+_TROUBLE = ("failed", "retry", "missed", "lost")
+
+
+@click.command()
+@click.argument("id", required=False, shell_complete=completion.keys)
+@click.option("--failed", is_flag=True, help="Only those that failed, were missed or lost their worker.")
+@click.option("--since", metavar="WHEN", help="Such as 12h, yesterday or '2027-03-01 09:00'.")
+@click.option("--queue", shell_complete=completion.queues, help="Only this queue's.")
+@click.option("--output", "-o", is_flag=True, help="Give each one's output or traceback.")
+@click.option("--limit", "-n", type=click.IntRange(1), default=20, metavar="COUNT", help="How many. Default: 20.")
+@common
+def runs(
+    id: str | None, failed: bool, since: str | None, queue: str | None, output: bool, limit: int, as_json: bool
+) -> None:
+    """List the latest runs: when, how long, and how they ended."""
+    with existing() as registry:
+        found = registry.runs(
+            None if id is None else find(registry, id).id,
+            outcome=_TROUBLE if failed else None,
+            queue=queue,
+            since=None if since is None else _since(since),
+            limit=limit + 1,
+        )
+    if as_json:
+        say_json(found[:limit])
+    elif not found:
+        say("No such runs." if failed or since or queue else "No runs.")
+    elif output:
+        for run in found[:limit]:
+            views.print_run(run, named=True)
+    else:
+        Table("STARTED", "ID", "NAME", "TOOK", "OUTCOME", "NOTE", most={"NAME": 14}).print(
+            map(views.run_row, found[:limit])
+        )
+    if len(found) > limit:
+        note("There are older ones: raise --limit")
+
+
+def _since(text: str) -> timedelta | datetime:
+    try:
+        return parse_duration(text.strip().removesuffix(" ago"))
+    except InputError:
+        if text.strip()[:1].isdigit() and not any(sign in text.lower() for sign in (":", "-", "am", "pm")):
+            raise
+        return past_time(text, "--since")
+
+
+@click.command()
+@common
+def workers(as_json: bool) -> None:
+    """List the workers that are alive."""
+    with existing() as registry:
+        alive = registry.workers()
+    if as_json:
+        say_json(alive)
+    elif not alive:
+        say("No worker is alive: start one with 'schedule-core run'")
+    else:
+        Table("HOST", "PID", "VERSION", "STARTED", "SEEN", "RUNNING", "QUEUES", most={"HOST": 16}).print(
+            (
+                *(each.host, str(each.pid), each.version),
+                *(words.relative(each.started_at), words.relative(each.seen_at)),
+                *(str(each.running), ", ".join(each.queues)),
+            )
+            for each in alive
+        )
+
+
+@click.command()
+@max_wait_option
+@common
+def health(max_wait: timedelta, as_json: bool) -> None:
+    """Say what needs attention. Exits 1 if anything does."""
+    with existing() as registry:
+        problems = registry.health(max_wait=max_wait)
+    if as_json:
+        say_json(problems)
+    elif not problems:
+        say("All is well")
+    else:
+        views.print_problems(problems)
+    if problems:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@max_wait_option
+@common
+def status(max_wait: timedelta, as_json: bool) -> None:
+    """Sum up the store. Exits 1 if due work is not taken up."""
+    with existing() as registry:
+        stats, name = registry.stats(), registry.location
+        alive, problems = registry.workers(), registry.health(max_wait=max_wait)
+    overdue, unclaimed = stats.oldest_overdue, stats.oldest_unclaimed
+    healthy = unclaimed is None or unclaimed <= max_wait
+    if as_json:
+        say_json({"database": name, "healthy": healthy, **asdict(stats), "workers": alive, "problems": problems})
+    else:
+        fields(
+            {
+                "Database": name,
+                "Schedules": ", ".join(f"{n:,} {status}" for status, n in stats.counts.items() if n) or "none",
+                "Overdue": "nothing" if overdue is None else f"for up to {words.roughly(overdue)}",
+                "Unclaimed": None if unclaimed is None else f"for up to {words.roughly(unclaimed)}",
+                "Workers": [f"pid {each.pid} on {each.host}, for {', '.join(each.queues)}" for each in alive] or "none",
+                "Running": [f"{n:,} on {worker}" for worker, n in stats.leases.items()] or "nothing",
+                "Problems": len(problems) or "none",
+            }
+        )
+        if problems:
+            click.echo()
+            views.print_problems(problems)
+    if unclaimed is not None and not healthy:
+        raise click.ClickException(f"due work has waited {words.roughly(unclaimed)}: is 'schedule-core run' running?")
