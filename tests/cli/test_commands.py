@@ -249,7 +249,7 @@ def test_heavy_libraries_are_loaded_only_when_needed(cli, reg):
 
 @pytest.mark.slow
 def test_the_manuals_commands_work(cli):
-    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+    manual = "".join((Path(__file__).parents[2] / "docs" / page).read_text() for page in ("cli.md", "backups.md"))
     examples = [shlex.split(line)[1:] for line in manual.splitlines() if line.startswith("schedule-core ")]
     assert len(examples) > 10
     for name, *arguments in examples:

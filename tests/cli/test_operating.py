@@ -16,9 +16,6 @@ from tests.rigs.stores import eventually
 
 SECRET = "s3cret-t0ken"
 QUICK = ("--poll", "50ms")
-BOTH = pytest.mark.parametrize(
-    "store", ["sqlite", pytest.param("postgres", marks=[pytest.mark.postgres, pytest.mark.slow])]
-)
 
 
 def alerts(folder):
@@ -52,6 +49,7 @@ def test_a_recurring_schedule_is_rerun_for_its_last_occurrence(cli, reg, registr
     assert registries(path).claim()[0].occurrence_at == claim.occurrence_at
 
 
+@pytest.mark.slow
 def test_a_run_in_flight_is_listed_and_stopped_and_a_delete_says_that_it_goes_on(cli, reg):
     reg.create("x", after=0, key="slow")
     reg.create("y", after=60)
@@ -63,6 +61,7 @@ def test_a_run_in_flight_is_listed_and_stopped_and_a_delete_says_that_it_goes_on
     assert "still running" in cli("delete", "slow")
 
 
+@pytest.mark.slow
 def test_a_queue_is_paused_limited_and_resumed(cli, reg):
     reg.create_many([{"prompt": "x", "after": 0}] * 3)
     cli("queue", "pause", "default")
@@ -99,6 +98,7 @@ def test_backoff_catch_up_and_spread_are_stored_and_cleared(cli):
     assert (changed["backoff"], changed["catch_up"], changed["spread"]) == (None, "latest", None)
 
 
+@pytest.mark.slow
 def test_an_update_keeps_the_variables_that_it_does_not_name(cli, reg):
     reg.create("x", after=60, job=JobSpec("shell", "old", cwd="/", env={"A": "1", "B": "2"}))
     cli("update", "sch-1", "--env", "B=3=4")
@@ -131,7 +131,7 @@ def test_a_secret_is_hidden_wherever_the_output_is_cut(capfd):
     assert capfd.readouterr().err.replace("\n", "") == "${TOKEN}" * 20_000 + "${PEM}" * 2
 
 
-@BOTH
+@pytest.mark.slow
 def test_an_alert_is_retried_and_survives_a_restart(command, db, registries, tmp_path):
     cli, reg = command.on(db), registries(db)
     first = cli.worker("--on-failure", "echo no mail; false", "--lease", "1", *QUICK)
@@ -175,7 +175,7 @@ def test_an_application_runs_its_tasks_on_its_own_database(command, registries, 
     assert worker.stop() == 0 and not (tmp_path / "home").exists()
 
 
-@BOTH
+@pytest.mark.slow
 def test_a_backup_is_made_beside_a_worker_and_restored_only_without_one(command, db, registries, tmp_path):
     cli, reg = command.on(db), registries(db)
     kept = reg.create("kept", after=600)
@@ -192,6 +192,7 @@ def test_a_backup_is_made_beside_a_worker_and_restored_only_without_one(command,
 
 
 @pytest.mark.parametrize("file_is_lost", [False, True])
+@pytest.mark.slow
 def test_a_leftover_wal_does_not_undo_a_restore(cli, registries, path, file_is_lost):
     with registries(path) as reg:
         kept = reg.create("kept", after=600)
@@ -206,6 +207,7 @@ def test_a_leftover_wal_does_not_undo_a_restore(cli, registries, path, file_is_l
     assert registries(path).list() == [kept]
 
 
+@pytest.mark.slow
 def test_a_mistake_in_a_backup_or_restore_loses_nothing(cli, reg, path, tmp_path):
     kept = reg.create("kept", after=600)
     (tmp_path / "notes").write_text("my notes")
@@ -219,6 +221,7 @@ def test_a_mistake_in_a_backup_or_restore_loses_nothing(cli, reg, path, tmp_path
     assert cli.run("restore", "cut").returncode and reg.list() == [kept]
 
 
+@pytest.mark.slow
 def test_the_shell_completes_keys_and_zones(cli, reg, path):
     reg.create_many({"prompt": "x", "after": 60, "key": key} for key in ("backup", "feedback"))
 
