@@ -71,7 +71,8 @@ class Editor(Shadow):
             assert got is (id is not None)
         elif verb == "stop":
             known = self._any(name)
-            assert got == (self.world.get(known).lease is not None if known else "schedule_not_found")
+            lease = known and self.world.get(known).lease
+            assert got == (bool(lease and lease.until > self.world.now) if known else "schedule_not_found")
         else:
             self.same_record(got, id or "schedule_not_found")
 

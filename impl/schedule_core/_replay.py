@@ -172,7 +172,7 @@ def _step(s: Schedule, e: StoredEntry, details: Details) -> rules.Step | None:
         case "run_now":
             return rules.run_now(s, e.at, _C)
         case "stop":
-            return rules.stop(s)
+            return rules.stop(s._replace(lease=s.lease and s.lease._replace(until=e.at + 1)), e.at)  # it may be renewed
         case "rerun":
             return rules.Step("rerun", s)
         case "declared" | "undeclared":

@@ -115,6 +115,14 @@ def catching_up_goes_in_order(before: Schedule, kind: str, after: Schedule, now:
     return after.occurrence_at == oldest and not left_behind(before, kind, after, now)
 
 
+@law
+def a_pause_costs_no_backlog(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    """Resuming skips what the recurrence has yet to bring, so what was due before the pause must be owed by then."""
+    if kind != "pause" or not before.terms.catch_up_all:
+        return True
+    return after.next_at is None or after.next_at + after.terms.offset > now
+
+
 def left_behind(before: Schedule, kind: str, after: Schedule, now: int) -> list[Occurrence]:
     """What was pending and no longer is. Of the recurrence's members, only the oldest and the newest are listed."""
     kept = {occurrence.at for occurrence in after.owed}

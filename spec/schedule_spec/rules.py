@@ -110,9 +110,9 @@ def run_now(s: Schedule, now: int, c: Constants) -> Step | None:
     return Step("run_now", aimed(owing(s, [Occurrence(extra, extra)], c)))
 
 
-def stop(s: Schedule) -> Step | None:
+def stop(s: Schedule, now: int) -> Step | None:
     """Ask the run in flight to end. Unless it completes, its occurrence is given up."""
-    if s.lease is None or s.lease.stopping:
+    if s.lease is None or s.lease.until <= now or s.lease.stopping:
         return None
     return Step("stop", s._replace(lease=s.lease._replace(stopping=True)))
 

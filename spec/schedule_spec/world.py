@@ -128,7 +128,7 @@ def _edit(world: World, s: Schedule, action: Update | Control | Rezone) -> Step 
         case Control("run_now"):
             return rules.run_now(s, now, c)
         case Control("stop"):
-            return rules.stop(s)
+            return rules.stop(s, now)
         case Control("declare" | "undeclare" as verb):
             return rules.declare(s, verb == "declare")
         case Rezone(_, to):

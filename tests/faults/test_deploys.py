@@ -51,6 +51,45 @@ def test_once_the_program_begins_to_end_nothing_fails_and_nothing_more_is_claime
     assert verify(path) == []
 
 
+def leaves_its_loop_while_jobs_use_threads(ledger, db):
+    async def execute(rec):
+        await asyncio.to_thread(ledger.call, rec)
+        await asyncio.to_thread(time.sleep, 1 if rec.prompt == "slow" else 0.02)
+
+    async def main():
+        await AsyncScheduleRegistry(db, executor=execute).start()
+        await asyncio.to_thread(ledger.wait, "call", 10)
+
+    logging.disable()
+    asyncio.run(main())
+
+
+def test_nor_does_the_end_of_an_event_loop_fail_any(path, fleet, registries):
+    due(registry := registries(path), "slow", *["mail"] * 500, max_attempts=1)
+    fleet.run(leaves_its_loop_while_jobs_use_threads, path)
+    assert registry.list(status="failed") == [] and len(registry.list()) > 300
+
+
+def goes_on_without_its_main_thread(ledger, db):
+    def later():
+        ledger.wait("go on")
+        registry.run_forever()
+
+    handler = logging.Handler()
+    handler.emit = lambda record: ledger.write("warned", message=record.getMessage())
+    logging.getLogger("schedule_core").addHandler(handler)
+    registry = ScheduleRegistry(db, executor=ledger.call, poll=0.02)
+    threading.Thread(target=later).start()
+
+
+def test_a_program_that_outlives_its_main_thread_is_warned_and_can_go_on(path, fleet, ledger, registries):
+    fleet.start(goes_on_without_its_main_thread, path)
+    assert "run_forever()" in ledger.wait("warned")[0]["message"]
+    due(registry := registries(path), "p")
+    ledger.write("go on")
+    drained(registry)
+
+
 def runs_for_ever_on_another_thread(ledger, db):
     registry = ScheduleRegistry(db, executor=ledger.call, autostart=False, poll=0.02)
     threading.Thread(target=registry.run_forever).start()

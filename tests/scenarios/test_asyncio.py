@@ -279,3 +279,15 @@ def test_a_coroutine_from_a_plain_executor_is_not_reported_as_a_thread_past_its_
 
     asyncio.run(main())
     assert "cancelled at its timeout" in caplog.text and "a thread cannot be stopped" not in caplog.text
+
+
+@on_a_loop
+async def test_a_job_that_keeps_cancelling_its_own_task_has_failed(opened):
+    async def execute(rec):
+        asyncio.current_task().cancel()
+        await asyncio.sleep(1)
+
+    async with opened(executor=execute) as reg:
+        await reg.create("p", after=0, max_attempts=1)
+        await until_logged(reg, "failed")
+        assert [run.outcome for run in await reg.runs()] == ["failed", "interrupted"]

@@ -178,3 +178,10 @@ def test_a_bad_option_is_refused_and_changes_nothing(reg, arguments, code, menti
         with refused(code, mentioning):
             call()
     assert reg.list() == [kept]
+
+
+def test_retry_takes_a_retry_after_header_in_either_form(reg):
+    reg.create_many([{"prompt": "p", "after": 0}] * 3)
+    headers = ("120", "Tue, 01 Jan 2030 00:05:00 GMT", "Mon, 31 Dec 2029 00:00:00 GMT")
+    assert all(reg.retry(rec, Retry(after=header)) for rec, header in zip(reg.claim(3), headers, strict=True))
+    assert [event.details["retry_at"] for event in reg.events() if event.kind == "retry"] == [t(120), t(300), t(0)]

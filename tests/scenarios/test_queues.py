@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from contextlib import suppress
 
 import pytest
@@ -124,7 +125,8 @@ class Patient:
     ],
 )
 def test_a_thread_learns_why_it_should_end_and_is_never_done(worker, clock, reason, outcome, status):
-    job, other = Patient(), worker(now=lambda: clock() + DAY, lease=DAY)
+    ahead = DAY if reason == "lease_lost" else 0
+    job, other = Patient(), worker(now=lambda: clock() + ahead, lease=DAY)
     reg = worker(job, poll=0.02, autostart=True)
     rec = reg.create("p", after=0, max_attempts=1, timeout=0.05 if reason == "timeout" else None)
     assert job.started.wait(20) and (reason == "timeout" or reg.get(rec.id).running)
@@ -180,3 +182,29 @@ def test_stop_cancels_a_coroutine_in_another_registry(db, worker, clock, shape):
 
     asyncio.run(asyncio.wait_for(main(), 30))
     assert [run.outcome for run in worker().runs()] == ["stopped"]
+
+
+def test_stop_reaches_a_thread_that_a_cancelled_coroutine_was_waiting_for(path, registries):
+    def job(rec):
+        started.set()
+        eventually(lambda: operator.get(rec.id).status == "failed")
+        time.sleep(0.1)  # several polls after the run has been recorded as over
+        with pytest.raises(Stopping):
+            raise_if_stopping()
+        told.set()
+
+    async def main():
+        async with AsyncScheduleRegistry(path, executor=lambda rec: asyncio.to_thread(job, rec), poll=0.02) as reg:
+            await reg.create("p", after=0)
+            await asyncio.to_thread(started.wait, 20)
+            assert await reg.stop("sch-1") and await asyncio.to_thread(told.wait, 20)
+
+    started, told, operator = threading.Event(), threading.Event(), registries(path)
+    asyncio.run(main())
+
+
+def test_a_run_whose_lease_has_run_out_is_not_running_and_cannot_be_stopped(reg, clock):
+    rec = reg.create("p", after=0)
+    reg.claim()
+    clock.advance(60)
+    assert not reg.get(rec.id).running and not reg.stop(rec.id) and reg.sweep() == 1

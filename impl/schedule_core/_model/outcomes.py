@@ -2,12 +2,13 @@
 
 import json
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from .checks import json_text
 from .errors import InputError, shown
-from .times import Duration, duration
+from .times import Duration, duration, instant
 
 MAX_TEXT = 16 << 10  # bytes that are kept of an error, a traceback or a run's output
 
@@ -26,7 +27,7 @@ class Done:
 
 
 class Retry(Exception):
-    """Raise this for a failed attempt. `after` replaces the backoff, as for a Retry-After header.
+    """Raise this for a failed attempt. `after` replaces the backoff, and may be a Retry-After header's value.
 
     `output`, such as a command's, is kept with the run in place of a traceback. With `soon`, the wait is that of a
     returned "retry": a minute at most, unless the schedule has a backoff of its own.
@@ -37,7 +38,7 @@ class Retry(Exception):
     ) -> None:
         super().__init__(reason, after)
         self.reason, self.after, self.output, self.soon = reason, after, output, soon
-        if after is not None:
+        if after is not None and _http_date(after) is None:
             duration(after, "after", least=None)
 
     def __str__(self) -> str:
@@ -86,6 +87,7 @@ class Failed:
     traceback: str | None = None
     raised: bool = False  # an exception backs off further than a plain "retry"
     after: int | None = None  # replaces the backoff
+    not_before: int | None = None  # likewise, as a time
     final: bool = False  # give up, whatever attempts are left
     output: str | None = None
 
@@ -142,10 +144,12 @@ def not_completed(error: BaseException | str | None) -> Failed | Snoozed:
         case Snooze():
             return Snoozed(_wait(error.after))
         case Retry():
-            after = None if error.after is None else _wait(error.after)
+            time = _http_date(error.after)
+            after = None if error.after is None or time is not None else _wait(error.after)
             output = kept_output(error.output)
             trace = _traceback(error) if output is None else None
-            return Failed(_reason(error.reason), trace, raised=not error.soon, after=after, output=output)
+            reason = _reason(error.reason)
+            return Failed(reason, trace, raised=not error.soon, after=after, not_before=time, output=output)
         case GiveUp():
             return Failed(_reason(error.reason), _traceback(error), raised=True, final=True)
         case BaseException():
@@ -160,6 +164,17 @@ def storable(text: str, *, keep_start: bool = True) -> str:
         start = data[: MAX_TEXT // 2] + b" ... " if keep_start else b""
         data = start + data[len(start) - MAX_TEXT :]
     return data.decode(errors="ignore")  # a cut may have split a character
+
+
+def _http_date(after: object) -> int | None:
+    """A Retry-After header holds seconds, or a date like `Wed, 21 Oct 2026 07:28:00 GMT`."""
+    if not (isinstance(after, str) and after.strip().upper().endswith("GMT")):
+        return None
+    from email.utils import parsedate_to_datetime
+
+    with suppress(ValueError):
+        return instant(parsedate_to_datetime(after), "after", None)
+    return None
 
 
 def _wait(after: Duration) -> int:

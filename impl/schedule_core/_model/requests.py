@@ -10,7 +10,7 @@ from .records import ScheduleRecord
 WAKE_HORIZON = 60_000  # workers are woken only for work that is due within this, and find the rest by polling
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Claim:
     """One lease on one schedule. The executor sees only the `record`."""
 

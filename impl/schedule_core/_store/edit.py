@@ -115,7 +115,7 @@ def control(tx: Transaction, reference: Reference, rule: Rule) -> int:
 def stop(tx: Transaction, reference: Reference) -> bool:
     row = _require_any(tx, reference)
     change(tx, row, rules.stop)
-    return row.claimed_by is not None
+    return row.is_running(tx.now)
 
 
 def rerun(tx: Transaction, reference: Reference, occurrence: int | None) -> int:

@@ -141,6 +141,9 @@ class Row:
             else self.delayed_until
         )
 
+    def is_running(self, now: int) -> bool:
+        return self.lease_until is not None and self.lease_until > now
+
     def owes(self, at: int | None) -> bool:
         return at in [occurrence.at for occurrence in self.owing]
 

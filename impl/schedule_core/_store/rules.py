@@ -5,6 +5,7 @@ there is nothing to log. Its caller has locked the row, and saves both.
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NamedTuple, assert_never
 
@@ -130,7 +131,7 @@ def run_now(row: Row, now: int) -> Entry:
 
 
 def stop(row: Row, now: int) -> Entry | None:
-    if row.claimed_by is None or row.stopping:
+    if not row.is_running(now) or row.stopping:
         return None
     row.stopping = 1
     return Entry("stop", None, Run(row.claimed_by))
@@ -222,6 +223,8 @@ def finish(row: Row, outcome: Outcome, now: int) -> Entry:
             row.dispatch_count, row.dispatched_at = row.dispatch_count + 1, now
             row.settle("dispatched")
             return Entry("dispatch", {"result": result, "output": output}, run, "done")
+        case Failed(not_before=int(time)):
+            return finish(row, replace(outcome, after=max(0, time - now), not_before=None), now)
         case Failed():
             row.losses = row.interruptions = 0
             details = {"error": outcome.error, "traceback": outcome.traceback, "after": outcome.after}

@@ -135,5 +135,5 @@ def _alarms(tx: Transaction) -> list[str]:
     named = {}
     for id, key, prompt, error in tx.unordered(sql, ids=compact([id for id, _ in tx.alarms])):
         name = f"sch-{id} ({'' if key is None else f'key {shown(key)}, '}prompt {shown(prompt)})"
-        named[id] = name, "" if error is None else f": {shown(error)}"
+        named[id] = name, "" if error is None else f": {shown(error.removeprefix('missed: '))}"
     return [f"{named[id][0]} {what}{named[id][1]}" for id, what in tx.alarms]

@@ -38,6 +38,7 @@ from .protocol import (
     Ended,
     Event,
     Exit,
+    Hold,
     Launch,
     Log,
     Now,
@@ -128,8 +129,11 @@ class Core:
             case SweepEnded(claim, unstored):
                 self._ledger.end([unstored] if unstored else [])
                 self._ledger.end_swept(claim)
-            case Start() if not self.stopping:
+            case Start() if not (self.stopping or self.claiming):
                 self.claiming, self._poll_at, self._renew_at = True, now.tick, now.tick
+            case Hold():
+                self.claiming = False
+                self._commands.append(Withdraw(0))
             case Serve(queues):
                 self._queues, self._woken, self._due = queues, -_NEVER, -_NEVER
                 self._commands.append(Withdraw(0))
@@ -168,7 +172,7 @@ class Core:
             self._set_due(receipt.next_due)
             self._batches.begin(now.tick)
             self._contention.miss(now.tick) if receipt.locked_work else self._contention.reset()
-        if receipt.claims and (self.stopping or asked.queues != self._queues):
+        if receipt.claims and (not self.claiming or asked.queues != self._queues):
             self._ledger.hand_back(receipt.claims)
         elif receipt.claims:
             self._ledger.add(receipt.claims)

@@ -1,6 +1,6 @@
 """Calling the host's executor, and reading what it meant."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from inspect import isasyncgenfunction, isawaitable, iscoroutine, iscoroutinefunction, isgeneratorfunction
 from typing import Any, Protocol
@@ -40,7 +40,7 @@ class Attempt:
 
     __slots__ = ("asked", "claim", "deadline")
 
-    def __init__(self, claim: Claim, asked: dict[Claim, StopReason]) -> None:
+    def __init__(self, claim: Claim, asked: Mapping[Claim, StopReason]) -> None:
         self.claim, self.asked = claim, asked
         self.deadline = None if claim.timeout is None else monotonic() + claim.timeout / 1000
 

@@ -29,6 +29,10 @@ class Start(NamedTuple):
     """Begin to claim."""
 
 
+class Hold(NamedTuple):
+    """Claim no more, until the next `Start`. Runs in flight go on."""
+
+
 class Serve(NamedTuple):
     queues: Sequence[str]
 
@@ -72,7 +76,8 @@ class Shutdown(NamedTuple):
     timeout: float
 
 
-Event = Start | Serve | Wake | Began | Ended | SweepBegan | SweepEnded | Survey | Receipt | StoreFailed | Shutdown
+Answer = Survey | Receipt | StoreFailed
+Event = Start | Hold | Serve | Shutdown | Wake | Began | Ended | SweepBegan | SweepEnded | Answer
 
 
 # Commands

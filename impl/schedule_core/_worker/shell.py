@@ -19,7 +19,8 @@ from .shutdown import CANCEL_TIME
 from .thread_pool import ThreadPool
 
 _LINGER = 1  # seconds that the thread waits for another sweep before it ends
-_LAST_WRITE = 1  # seconds that a shutdown waits for a store that does not answer
+_LAST_WRITE = 3  # seconds that a shutdown waits for a store that does not answer, if it has outcomes to store
+_SLOW_END = 2  # seconds, after which a program that has begun to end may not mean to
 
 
 class Shell:
@@ -35,6 +36,8 @@ class Shell:
         self._thread: threading.Thread | None = None
         self._stop_by = math.inf
         self._wall = 0.0
+        self._started = False
+        self._held_since: float | None = None  # when the program began to end, until that has been reported
         pool.ring = self._ring
         pool.on_deadline = lambda claim, on_thread: self.tell(p.Began(claim, on_thread))
 
@@ -68,13 +71,17 @@ class Shell:
     def start(self) -> bool:
         """False if it has been started or stopped before."""
         with self._lock:
-            if self._core.claiming or self.stopping:
+            if self.stopping:
                 return False
-            self.pool.exit_watch.start()
-            self._client.listen(lambda due: self.tell(p.Wake(due)), self._edited)
+            if first := not self._started:
+                self.pool.exit_watch.start()
+                self._client.listen(lambda due: self.tell(p.Wake(due)), self._edited)
+            elif self.pool.exit_watch.has_begun:
+                self.pool.exit_watch.close()  # whoever starts it now means the program to go on
+            self._started, self._held_since = True, None
             self.tell(p.Start())
             self._ensure_thread()
-        return True
+        return first
 
     def run_here(self, claim: Claim) -> bool:
         """Run a sweep's claim on the caller's thread, while the driver's keeps its lease. True if dispatched."""
@@ -103,7 +110,7 @@ class Shell:
         if (thread := self._thread) is not None:
             while not self._core.settled and thread.is_alive() and monotonic() < self._stop_by:
                 thread.join(min(0.1, max(0, self._stop_by - monotonic())))
-            thread.join(_LAST_WRITE)
+            thread.join(1 if self._core.settled else _LAST_WRITE)
         self.pool.close()
 
     def _ring(self) -> None:
@@ -152,15 +159,18 @@ class Shell:
     def _decide(self) -> list[p.Command]:
         if not self.pool.is_usable:
             self.stop(0)  # or it would hold, and renew for ever, claims that nothing can run
-        elif self.pool.exit_watch.has_begun and not self.stopping:
-            self.stop(math.inf)  # an `atexit` handler sets the deadline
+        elif self.pool.exit_watch.has_begun and self._core.claiming:
+            self._held_since = monotonic()
+            self.tell(p.Hold())  # an `atexit` handler will shut it down
+        elif self._held_since is not None and monotonic() > self._held_since + _SLOW_END:
+            self._held_since = None
+            logger.warning("the main thread has ended, so nothing more is claimed: to go on, call run_forever()")
         with suppress(Exception):  # a clock that is broken fails every request too, and is reported there
             self._wall = self._client.clock.seconds() * 1000.0
         with self._lock:
             now, self._rung = p.Now(monotonic(), self._wall), False
             self._core.hear(self.pool.collect(), now)
-            if not self.stopping:  # a run that is abandoned must still learn that it should end
-                self.pool.forget_all_but(self.busy)
+            self.pool.forget_edits_but_of(self.busy)
             return self._core.decide(now)
 
     def _carry_out(self, command: p.Command) -> bool:
@@ -190,6 +200,6 @@ class Shell:
     def _sleep(self, seconds: float | None) -> bool:
         with self._lock:
             rung = self._rung or self._lock.wait(_LINGER if seconds is None else min(seconds, threading.TIMEOUT_MAX))
-            if seconds is None and not (rung or self._rung):
+            if seconds is None and not (rung or self._rung or self._started):
                 self._thread = None  # the next sweep starts another
             return self._thread is not None

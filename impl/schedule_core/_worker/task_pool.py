@@ -25,10 +25,12 @@ class TaskPool(ThreadPool):
         self._slots: dict[asyncio.Task[Outcome], Claim] = {}
         self._running: dict[Claim, asyncio.Task[Outcome]] = {}
         self._cancelled: set[Claim] = set()
+        self._cut_short: set[int] = set()  # schedules whose last run here was cancelled by somebody else
+        self._loop_is_ending = False
 
     @property
     def is_usable(self) -> bool:
-        return not self._loop.is_closed()
+        return not (self._loop_is_ending or self._loop.is_closed())
 
     def staff(self, wanted: int) -> None:
         if self.caller.all_async:
@@ -94,18 +96,30 @@ class TaskPool(ThreadPool):
         assert task is not None
         self._running[claim] = task
         try:
-            return returned(await (begin() if claim.timeout is None else _within(claim.timeout / 1000, begin)))
+            result = await (begin() if claim.timeout is None else _within(claim.timeout / 1000, begin))
+            self._cut_short.discard(claim.id)
+            return returned(result)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
             if claim in self._cancelled:  # whatever a library has made of the cancellation
                 return Interrupted()
-            if isinstance(error, asyncio.CancelledError) and task.cancelling():
+            # A loop that ends cancels its tasks once. A second time is the job's own doing, and must not spin.
+            if isinstance(error, asyncio.CancelledError) and task.cancelling() and claim.id not in self._cut_short:
+                self._cut_short.add(claim.id)
                 raise
-            return self.judge(attempt, error)
+            return Interrupted() if self._probe_loop() else self.judge(attempt, error)
         finally:
             del self._running[claim]
             self._cancelled.discard(claim)
+
+    def _probe_loop(self) -> bool:
+        """As `asyncio.run` ends, it closes the loop's thread pool and waits for it. Whatever needs it then fails."""
+        try:
+            self._loop.run_in_executor(None, int)
+        except RuntimeError:
+            self._loop_is_ending = True
+        return self._loop_is_ending
 
 
 async def _within(seconds: float, begin: Callable[[], Awaitable[object]]) -> object:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from contextvars import Context
+from weakref import WeakKeyDictionary
 
 from .._model.outcomes import COMPLETED, Interrupted, Outcome, StopReason, Unstarted
 from .._model.requests import Claim, Report
@@ -30,7 +31,8 @@ class ThreadPool:
         self.waiting: deque[Claim] = deque()
         self._idle = threading.Condition()  # a SimpleQueue, if made before gevent patches, would block all of it
         self.ended: deque[Report] = deque()
-        self.asked: dict[Claim, StopReason] = {}
+        # Kept for as long as anything of the run lives, such as a thread that a cancelled coroutine was waiting for.
+        self.asked: WeakKeyDictionary[Claim, StopReason] = WeakKeyDictionary()
         self.edited: dict[int, int] = {}  # tokens, by schedule, of claims that this registry's edits have outdated
         self.closed = False
         self.exit_watch = ExitWatch()
@@ -75,11 +77,9 @@ class ThreadPool:
     def cancel_all(self) -> None:
         """A thread cannot be cancelled."""
 
-    def forget_all_but(self, busy: Container[int]) -> None:
+    def forget_edits_but_of(self, busy: Container[int]) -> None:
         for id in [id for id in self.edited.copy() if id not in busy]:
             del self.edited[id]
-        for claim in [claim for claim in self.asked if claim.id not in busy]:
-            del self.asked[claim]
 
     def close(self) -> None:
         self.closed = True

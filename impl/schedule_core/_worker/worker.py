@@ -135,6 +135,7 @@ class Worker(ForkAware):
         thread = threading.current_thread()
         if self.shell is not None and thread is not threading.main_thread() and not thread.daemon:
             self.shell.pool.exit_watch.close()
+            self.shell.start()
 
     def dispose(self, timeout: float) -> None:
         if (shell := self.shell) is not None:
