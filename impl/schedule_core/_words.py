@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from cronsim import CronSim, CronSimError
 
-from schedule_core import Run, ScheduleError, ScheduleRecord, Status, find_zone, preview
+from schedule_core import Run, ScheduleError, ScheduleRecord, find_zone, preview
 
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
 _SECOND = timedelta(seconds=1)
@@ -125,22 +125,3 @@ def rule_of(record: ScheduleRecord) -> str:
 def state(record: ScheduleRecord) -> str:
     leased = record.lease_until is not None and record.lease_until > datetime.now(UTC)
     return "running" if leased and record.status == "overdue" else record.status
-
-
-def next_times(record: ScheduleRecord, how_many: int) -> list[datetime]:
-    if record.status is not Status.SCHEDULED:  # what follows an overdue or paused run depends on when it runs
-        return [record.scheduled_at] if record.status is Status.OVERDUE else []
-    if record.every is None and record.cron is None:
-        return [record.scheduled_at]
-    with suppress(ScheduleError):  # its zone may be damaged
-        return preview(
-            how_many,
-            every=record.every,
-            cron=record.cron,
-            time_zone=record.time_zone,
-            start=record.scheduled_at,
-            until=record.until,
-            min_interval=0,
-            now=lambda: record.scheduled_at.timestamp() - 1,
-        )
-    return [record.scheduled_at]

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -96,6 +97,14 @@ def test_backoff_catch_up_and_spread_are_stored_and_cleared(cli):
     assert (added["backoff"], added["catch_up"], added["spread"]) == ([60, 3600], "all", 600)
     changed = cli.json("update", "sch-1", "--clear", "backoff", "--clear", "spread", "--catch-up", "latest")
     assert (changed["backoff"], changed["catch_up"], changed["spread"]) == (None, "latest", None)
+
+
+def test_the_next_times_of_a_spread_schedule_are_a_day_apart_and_include_its_spread(cli, reg):
+    added = cli.json("add", "x", "--cron", "0 9 * * *", "--tz", "UTC", "--spread", "10m", "--key", "report")
+    first = reg.get("report").scheduled_at
+    assert (first.minute, first.second) != (0, 0)
+    for answer in (added, cli.json("show", "report")):
+        assert [datetime.fromisoformat(time) for time in answer["next"]] == [first + timedelta(n) for n in range(3)]
 
 
 @pytest.mark.slow

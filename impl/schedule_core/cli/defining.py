@@ -90,6 +90,7 @@ def add(as_json: bool, min_interval: Any, **options: Any) -> None:
         change = "created" if changes is None else "updated" if changes else "unchanged"
         reminder = "It is a reminder, so no command will run. To run one, put it after --, or use --shell LINE."
         report(
+            registry,
             new,
             "Added" if changes is None else change.title(),
             as_json,
@@ -127,7 +128,7 @@ def update(id: str, clear: tuple[str, ...], as_json: bool, min_interval: Any, **
             changes[_CLEARABLE[name]] = None
         new = registry.update(old.id, **changes)
         notes = [_backoff_note(new), worker_note(registry, new) if new.queue != old.queue else None]
-        report(new, "Updated", as_json, changes=views.changes(old, new), notes=notes)
+        report(registry, new, "Updated", as_json, changes=views.changes(old, new), notes=notes)
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def _control(name: str, call: Callable[[ScheduleRegistry, str], ScheduleRecord],
     def command(id: str, as_json: bool) -> None:
         with existing() as registry:
             record = call(registry, unfinished(registry, id).id)
-            report(record, done, as_json, notes=[worker_note(registry, record)])
+            report(registry, record, done, as_json, notes=[worker_note(registry, record)])
 
     return command
 
@@ -82,7 +82,7 @@ def rerun(id: str, occurrence: str | None, as_json: bool) -> None:
         new = registry.rerun(old.id, occurrence_at=when)
         repeats = f"It repeats {words.name(old)}" + (f" of {words.full(when, old.time_zone)}." if when else ".")
         notes = [None if as_json else repeats, worker_note(registry, new)]
-        report(new, "Added", as_json, facts={"rerun_of": old.id}, notes=notes)
+        report(registry, new, "Added", as_json, facts={"rerun_of": old.id}, notes=notes)
 
 
 def unfinished(registry: ScheduleRegistry, reference: str) -> ScheduleRecord:
@@ -106,6 +106,7 @@ def worker_note(registry: ScheduleRegistry, record: ScheduleRecord) -> str | Non
 
 
 def report(
+    registry: ScheduleRegistry,
     record: ScheduleRecord,
     done: str,
     as_json: bool,
@@ -116,12 +117,13 @@ def report(
 ) -> None:
     """`facts` are for the JSON answer alone."""
     said = [text for text in notes if text]
+    times = registry.next_times(record.id, views.NEXT_TIMES)
     if as_json:
-        say_json({**record.to_dict(), "next": words.next_times(record, 3), **facts})
+        say_json({**record.to_dict(), "next": times, **facts})
         for text in said:
             note(text)
         return
     say(f"{done} {words.name(record)}")
     held = f"paused until 'schedule-core resume {record.id}'" if record.status is Status.PAUSED else None
     changed = [f"{name}: {how}" for name, how in (changes or {}).items()]
-    fields({"Changed": changed or None, **views.summary(record), "Status": held, "Note": said or None})
+    fields({"Changed": changed or None, **views.summary(record, times), "Status": held, "Note": said or None})

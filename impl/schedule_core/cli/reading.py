@@ -70,11 +70,12 @@ def show(id: str, show_env: bool, as_json: bool) -> None:
     with existing() as registry:
         record = find(registry, id)
         runs = registry.runs(record.id, limit=_RECENT_RUNS)
+        times = registry.next_times(record.id, views.NEXT_TIMES)
     if as_json:
         job = asdict(record.job) if record.job and show_env else record.job
-        say_json(record.to_dict() | {"job": job, "next": words.next_times(record, 3), "runs": runs})
+        say_json(record.to_dict() | {"job": job, "next": times, "runs": runs})
         return
-    fields(views.details(record, show_env=show_env))
+    fields(views.details(record, times, show_env=show_env))
     for run in runs:
         click.echo()
         views.print_run(run)

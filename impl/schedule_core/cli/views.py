@@ -4,7 +4,7 @@ import json
 import shlex
 import sys
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import click
 
@@ -14,6 +14,7 @@ from .. import _words as words
 from .output import HIDDEN, fields, safe, say
 
 UNFINISHED = (Status.SCHEDULED, Status.OVERDUE, Status.PAUSED)
+NEXT_TIMES = 3
 _RELEASES = {
     "dead": "its worker died",
     "expired": "its lease ran out",
@@ -36,7 +37,7 @@ _MEANINGS = {
 _LINES_ON_A_TERMINAL = 10
 
 
-def summary(record: ScheduleRecord, *, show_env: bool = False) -> dict[str, object]:
+def summary(record: ScheduleRecord, times: Iterable[datetime], *, show_env: bool = False) -> dict[str, object]:
     """What a schedule does, and when."""
     job, zone = record.job, record.time_zone
     return {
@@ -53,19 +54,17 @@ def summary(record: ScheduleRecord, *, show_env: bool = False) -> dict[str, obje
         "Catch up": "every missed occurrence" if record.catch_up == "all" else None,
         "Start": record.start and words.full(record.start, zone),
         "Until": record.until and words.full(record.until, zone),
-        "Due" if record.status is Status.OVERDUE else "Next": [
-            words.full(time, zone) for time in words.next_times(record, 3)
-        ],
+        "Due" if record.status is Status.OVERDUE else "Next": [words.full(time, zone) for time in times],
     }
 
 
-def details(record: ScheduleRecord, *, show_env: bool) -> dict[str, object]:
+def details(record: ScheduleRecord, times: Iterable[datetime], *, show_env: bool) -> dict[str, object]:
     limit = record.max_attempts
     return {
         "Id": record.id,
         "Key": record.key,
         "Status": words.state(record),
-        **summary(record, show_env=show_env),
+        **summary(record, times, show_env=show_env),
         "Cron": record.cron,
         "Payload": None if record.payload is None else json.dumps(record.payload, ensure_ascii=False),
         "Queue": None if record.queue == "default" else record.queue,
