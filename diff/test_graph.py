@@ -46,6 +46,7 @@ def unnamed(world):
     return [s._replace(lease=s.lease and s.lease[1:]) for _, s in world.items()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["sqlite"])
 def test_every_transition_of_a_small_graph_happens_on_sqlite(scratch_db, reached):
     ways = []

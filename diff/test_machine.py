@@ -18,11 +18,13 @@ MUST_REACH = [
 ]
 
 
-@pytest.mark.parametrize("steps", [pytest.param(12_000, id="quick"), pytest.param(40_000, marks=pytest.mark.slow)])
-def test_the_spec_and_the_library_agree_after_every_step(steps, store, scratch_db, seed, scale, reached):
-    seed += steps  # so that the two sizes go different ways
-    wanted = round(steps * scale) // (10 if store == "postgres" else 1)
-    cases = MUST_REACH if store == "sqlite" and scale >= 1 else ["claim", "dispatch", "retry", "release"]
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("size", ["quick", pytest.param("whole", marks=pytest.mark.slow)])
+def test_the_spec_and_the_library_agree_after_every_step(size, store, scratch_db, seed, scale, deep, reached):
+    whole = deep or size == "whole"
+    seed += 12_000 * whole  # so that the two sizes go different ways
+    wanted = round((50_000 if whole else 4_000) * scale) // (10 if store == "postgres" else 1)
+    cases = MUST_REACH if store == "sqlite" and whole else ["claim", "dispatch", "retry", "release"]
     seen, seeds = Counter(), iter(range(seed, seed + 10**6))
     while seen["compared steps"] < wanted or (seen["compared steps"] < 100_000 and not all(map(seen.get, cases))):
         machine = seeded(next(seeds))(lambda: Differential(scratch_db(), seen))

@@ -17,9 +17,9 @@ def model(name):
 
 
 LAWS = ("tests/proof/test_laws.py",)
-MACHINE = ("diff/test_machine.py", "-k", "sqlite and quick")
+MACHINE = ("diff/test_machine.py", "-k", "sqlite and whole")
 GRAPH = ("diff/test_graph.py",)
-DISORDER = ("fuzz/test_disorder.py", "-k", "sqlite")
+DISORDER = ("fuzz/test_disorder.py", "-k", "sqlite and whole")
 TIMES = ("fuzz/test_times.py",)
 SIMULATOR = ("fuzz/test_simulation.py", "-k", "without_the_spec")
 ZONES = ("tests/scenarios/test_zone_updates.py", "-k", "sqlite")

@@ -158,8 +158,12 @@ def test_a_registry_does_not_claim_what_it_is_still_running(db, registries, host
     registry, rival = registries(db, executor=host, now=clock, poll=HOUR, lease=HOUR), registries(db, now=clock)
     registry.run_now(registry.create("hold", after=1).id)
     host.wait()
-    clock.advance(2 * HOUR)
-    assert rival.retry(*rival.claim())
+
+    def take_over():  # a late wake-up may let the holder notice one step, and renew
+        clock.advance(2 * HOUR)
+        return rival.claim()
+
+    assert rival.retry(*eventually(take_over))
     clock.advance(HOUR)
     registry.run_now(registry.create("behind it", after=1).id)
     assert host.wait(2).prompt == "behind it"

@@ -217,7 +217,10 @@ class ScheduleRegistry(Monitor):
         and, with `order="next"`, its `scheduled_at` as `after_time`.
         """
         wanted = select(status, created_by=created_by, queue=queue, text=text, limit=_limit(limit))
-        return self._store.snapshot(listing.page, in_order(wanted, order, after_id=after_id, after_time=after_time))
+        wanted = in_order(wanted, order, after_id=after_id, after_time=after_time)
+        if wanted.after_time is None:
+            return self._store.read(listing.page, wanted)
+        return self._store.snapshot(listing.page, wanted)  # that order merges several queries
 
     def preview(self, count: int = 5, **rule: Unpack[RuleArguments]) -> builtins.list[datetime]:
         """The first times at which a schedule with this rule would run. Stores nothing."""

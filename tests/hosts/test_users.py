@@ -6,12 +6,11 @@ import stat
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import pytest
 
-import schedule_core
 from schedule_core import ScheduleRegistry
+from schedule_core.cli import guard
 from tests.rigs.driving import due
 from tests.rigs.processes import die
 from tests.rigs.stores import eventually
@@ -60,10 +59,10 @@ def lock_as_the_command_sees_it(folder):
     program = (
         "import fcntl, os; s = os.fstat(20); print(fcntl.fcntl(20, fcntl.F_GETFL) & os.O_ACCMODE, s.st_mode, s.st_uid)"
     )
-    order = {"argv": [sys.executable, "-c", program], "cwd": None, "input": "", "timeout": 60, "lock": f"{folder}/lock"}
-    guard = Path(schedule_core.__file__).parent / "cli/guard.py"
-    with subprocess.Popen([sys.executable, guard], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        print(json.dumps(order), file=process.stdin, flush=True)
+    order = guard.Order([sys.executable, "-c", program], None, {}, "", 60, [f"{folder}/lock"], "", {})
+    command = [sys.executable, guard.__file__]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        print(json.dumps(order._asdict()), file=process.stdin, flush=True)
         *_, report = process.stdout
     return dict(zip(("access", "mode", "owner"), map(int, json.loads(report)["output"].split()), strict=True))
 

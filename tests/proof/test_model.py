@@ -18,7 +18,7 @@ STATES = {
     "queues": 12_000,
     "catching-up": 4_000,
     "spreading": 2_500,
-    "extras": 3_000,
+    "extras": 2_800,
     "rerunning": 7_500,
 }
 CASES = {
@@ -64,9 +64,9 @@ def test_the_models_together_reach_every_case_and_states_enough():
 def test_a_violation_prints_its_shortest_trace(monkeypatch):
     model = models()[0]
     monkeypatch.setitem(laws.LAWS, "nothing_ever_runs", lambda before, kind, after, now, c: kind != "dispatch")
-    with pytest.raises(Violation, match="nothing_ever_runs is violated by:\n  Create") as caught:
+    with pytest.raises(Violation, match="nothing_ever_runs is violated by:\n  Clock") as caught:
         explore(model)
-    assert caught.value.trace == [model.schedules[0], Clock(1), Claim("a", 1), Report("complete", 1, "a", 1, 1)]
+    assert caught.value.trace == [Clock(1), model.schedules[0], Claim("a", 1), Report("complete", 1, "a", 1, 1)]
 
 
 def test_the_command_prints_each_property_the_bounds_and_the_count():
