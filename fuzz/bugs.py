@@ -35,7 +35,7 @@ CORE, PACING, LEDGER, DRAIN, SHELL = (
     f"impl/schedule_core/_worker/{name}.py" for name in ("core", "pacing", "ledger", "shutdown", "shell")
 )
 TIMING = "impl/schedule_core/_model/timing.py"
-IDLE, LOST_LEASE = "no slot idle while ordinary work is due", "a healthy worker never loses a lease"
+IDLE = "no slot idle while ordinary work is due"
 
 # fmt: off
 BUGS = [
@@ -106,7 +106,8 @@ BUGS = [
         LAWS, "a_stale_token_is_refused"),
     # In the library's SQL
     Bug("SQL claims late", CLAIM, "{READY_AT} <= $by", "{READY_AT} < $by", MACHINE),
-    Bug("SQL claims early", CLAIM, '"count": count}, self._tx.now', '"count": count}, self._tx.now + 1000', MACHINE),
+    Bug("SQL claims early", CLAIM, '"count": count}, self._tx.now', '"count": count}, self._tx.now + 1000', MACHINE,
+        "Failing test case"),
     Bug("SQL drops the token check", BULK, " if tokens[place] == token", "", MACHINE),
     Bug("SQL accepts a stale outcome", BULK, " if tokens[place] == token", "", DISORDER, "stale complete"),
     Bug("SQL drops the worker check", FINISH, " AND claimed_by = $worker", " AND claimed_by <> '' AND $worker <> ''",
@@ -170,7 +171,8 @@ BUGS = [
         "a healthy worker"),
     Bug("a renewal leaves out the runs", LEDGER, "return [*self.active.values(), *(", "return [*(", SIMULATOR,
         "a healthy worker"),
-    Bug("there is no grace after a clock step", PACING, " or abs(step) > self._tolerance", "", SIMULATOR, LOST_LEASE),
+    Bug("there is no grace after a clock step", PACING, " or abs(step) > self._tolerance", "", SIMULATOR,
+        "a healthy worker"),
     Bug("expired leases are never taken over", CORE, "            self._expiry = survey.first_expiry\n",
         "            pass\n", SIMULATOR, "taken over"),
     Bug("wake-ups are ignored", CORE, "self._due, self._woken = min(self._due, due), min(self._woken, due)", "pass",

@@ -43,6 +43,14 @@ def test_only_the_newest_thousand_are_made_up_for(reg, clock, rule):
 
 
 @RULES
+def test_a_full_backlog_that_becomes_a_one_shot_drops_its_excess_in_one_entry(reg, clock, rule):
+    reg.create("bill", **rule, **BILLING)
+    clock.advance(5000.5 * DAY)
+    reg.update("billing", after=0, catch_up=None)
+    assert reg.claim()[0].occurrence_at == t(4002 * DAY) and kinds(reg) == ["create", "update", "missed", "claim"]
+
+
+@RULES
 def test_what_is_owed_survives_run_now_an_edit_and_a_pause(reg, host, clock, rule):
     reg.create("bill", **rule, **BILLING)
     clock.advance(1.5 * DAY)

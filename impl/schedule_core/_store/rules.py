@@ -176,10 +176,10 @@ def claim(row: Row, worker: str, lease: int, now: int) -> Entry:
     due = [occurrence for occurrence in row.owing if occurrence.due <= now]
     if len(due) > 1 and row.only_latest:
         due = [each for each in due if row.pinned and each.at == row.occurrence_at] or due[-1:]
-    excess = row.owing[0] if len(row.owing) > BACKLOG else None
+    excess = row.owing[:-BACKLOG]
 
     def is_dropped(each: Occurrence) -> bool:
-        return each == excess or (allowed is not None and now - each.due > allowed and each.at != row.tried_at)
+        return each in excess or (allowed is not None and now - each.due > allowed and each.at != row.tried_at)
 
     missed = list(takewhile(is_dropped, due))
     row.take_up(missed[-1] if missed else due[0], now)
@@ -188,7 +188,7 @@ def claim(row: Row, worker: str, lease: int, now: int) -> Entry:
         "owed": _for_verify(row, accrued) if accrued != [row.occurrence_at] else None,
     }
     if missed:
-        why = "it could not start within max_lateness" if missed[-1] != excess else f"over {BACKLOG} runs were owed"
+        why = "it could not start within max_lateness" if missed[-1] not in excess else f"over {BACKLOG} runs were owed"
         row.last_error, row.gave_up_at = f"missed: {why}", now
         row.settle("failed")
         return Entry("missed", details, outcome="missed")
