@@ -178,7 +178,7 @@ class Differential(RuleBasedStateMachine):
     def report(self, pick, verb, other):
         """By the worker that made the claim, if it is still there; and now and then by another."""
         registry, record = self.pair.claims[-1 - pick % min(len(self.pair.claims), 4)]
-        own = registry in self.pair.workers and pick != 11
+        own = registry in self.pair.workers and pick not in (4, 11)
         self.pair.report(self.pair.workers.index(registry) if own else other, verb, record)
 
     @precondition(lambda self: self.pair.claims)

@@ -192,7 +192,7 @@ BUGS = [
     Bug("a stopped run is never told", CORE, "for claim, reason in survey.unwanted.items()]",
         "for claim, reason in ()]", SIMULATOR, "a run learns within a poll"),
     Bug("every timeout has passed already", CORE, "now.tick + claim.timeout / 1000", "now.tick", SIMULATOR,
-        "only an overrun is logged"),
+        "judge.Broken"),
     Bug("a shutdown sleeps through its deadline", DRAIN, "return min(self._ask_at, self._cancel_at, self._over_at)",
         "return math.inf", SIMULATOR, "a shutdown ends within its timeout"),
     Bug("a shutdown leaves its runs to look like a crash", CORE, "        ledger.abandon_the_rest()\n", "", SIMULATOR,

@@ -237,6 +237,8 @@ class World:
         for claim in list(process.running)[:1]:
             self.troubled_rows[claim.id] = self.dice.choice(["locked", "poisoned"])
             self.after(4 * self._a_while(), lambda id=claim.id: self._untrouble(id))
+            if self.troubled_rows[claim.id] == "poisoned" and len(process.running) > 1:
+                process.finish_everything()  # so that its outcome shares a write with others
 
     def _untrouble(self, id):
         if self.troubled_rows.pop(id, None):
