@@ -31,8 +31,9 @@ class Shell:
     ) -> None:
         self._client, self.pool, self._on_poll = client, pool, on_poll
         self._core = Core(p.Settings(pool.size, client.lease, poll, pool.can_cancel, client.head_start), queues)
-        self._lock = threading.Condition()  # guards the core, and starting or ending the thread
-        self._rung = False  # something has happened since the core last decided
+        # Not one Condition: if made before gevent patches, its wait could block every greenlet while a thread starts.
+        self._lock = threading.RLock()  # guards the core, and starting or ending the thread
+        self._rung = threading.Event()  # something has happened since the core last decided
         self._thread: threading.Thread | None = None
         self._stop_by = math.inf
         self._wall = 0.0
@@ -114,10 +115,8 @@ class Shell:
         self.pool.close()
 
     def _ring(self) -> None:
-        if not self._rung:
-            with self._lock:
-                self._rung = True
-                self._lock.notify()
+        if not self._rung.is_set():
+            self._rung.set()
 
     def _edited(self, tokens: Mapping[int, int]) -> None:
         self.pool.edited.update(tokens)
@@ -168,7 +167,8 @@ class Shell:
         with suppress(Exception):  # a clock that is broken fails every request too, and is reported there
             self._wall = self._client.clock.seconds() * 1000.0
         with self._lock:
-            now, self._rung = p.Now(monotonic(), self._wall), False
+            self._rung.clear()
+            now = p.Now(monotonic(), self._wall)
             self._core.hear(self.pool.collect(), now)
             self.pool.forget_edits_but_of(self.busy)
             return self._core.decide(now)
@@ -198,8 +198,8 @@ class Shell:
         return True
 
     def _sleep(self, seconds: float | None) -> bool:
+        self._rung.wait(_LINGER if seconds is None else min(seconds, threading.TIMEOUT_MAX))
         with self._lock:
-            rung = self._rung or self._lock.wait(_LINGER if seconds is None else min(seconds, threading.TIMEOUT_MAX))
-            if seconds is None and not (rung or self._rung or self._started):
+            if seconds is None and not (self._rung.is_set() or self._started):
                 self._thread = None  # the next sweep starts another
             return self._thread is not None
