@@ -141,7 +141,7 @@ BUGS = [
         "max(0, row.attempt - 1), 0\n", MACHINE),
     Bug("giving up is a plain failure", RULES, "if failure.final or (", "if (", MACHINE),
     Bug("a shutdown is a crash", RULES, '"expired"."""\n    if row.abandoned:', '"expired"."""\n    if False:',
-        MACHINE),
+        SIMULATOR, "judge.Broken"),
     Bug("a stopped run is tried again", RULES, "    if not row.stopping:\n", "    if True:\n", MACHINE),
     Bug("what can be missed is claimed ahead", RULES, " and row.options.max_lateness is None", "", MACHINE),
     Bug("only the latest is made up for", ROW, "(all_of_them or times[-1]", "(times[-1]", MACHINE),
