@@ -22,6 +22,7 @@ GRAPH = ("diff/test_graph.py",)
 DISORDER = ("fuzz/test_disorder.py", "-k", "sqlite and whole")
 TIMES = ("fuzz/test_times.py",)
 SIMULATOR = ("fuzz/test_simulation.py", "-k", "without_the_spec")
+SIMULATOR_AND_SPEC = ("fuzz/test_simulation.py", "-k", "keep_every_promise")
 ZONES = ("tests/scenarios/test_zone_updates.py", "-k", "sqlite")
 
 SPEC, OWING, DELAYS, WORLD, STATE = (
@@ -143,7 +144,8 @@ BUGS = [
     Bug("a shutdown is a crash", RULES, '"expired"."""\n    if row.abandoned:', '"expired"."""\n    if False:',
         SIMULATOR, "judge.Broken"),
     Bug("a stopped run is tried again", RULES, "    if not row.stopping:\n", "    if True:\n", MACHINE),
-    Bug("what can be missed is claimed ahead", RULES, " and row.options.max_lateness is None", "", MACHINE),
+    Bug("what can be missed is claimed ahead", RULES, " and row.options.max_lateness is None", "",
+        SIMULATOR_AND_SPEC),
     Bug("only the latest is made up for", ROW, "(all_of_them or times[-1]", "(times[-1]", MACHINE),
     Bug("lateness counts from the rule's own time", RULES, "now - each.due > allowed", "now - each.at > allowed",
         MACHINE),
