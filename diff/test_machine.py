@@ -28,6 +28,6 @@ def test_the_spec_and_the_library_agree_after_every_step(size, store, scratch_db
     seen, seeds = Counter(), iter(range(seed, seed + 10**6))
     while seen["compared steps"] < wanted or (seen["compared steps"] < 100_000 and not all(map(seen.get, cases))):
         machine = seeded(next(seeds))(lambda: Differential(scratch_db(), seen))
-        run_state_machine_as_test(machine, settings=settings(max_examples=20, stateful_step_count=100))
+        run_state_machine_as_test(machine, settings=settings(max_examples=20 if whole else 4, stateful_step_count=100))
     reached(f"differential steps compared on {store}", seen["compared steps"])
     assert [case for case in cases if not seen[case]] == []

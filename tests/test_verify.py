@@ -1,5 +1,6 @@
 """`verify` passes an honest history, and catches an edit that breaks a rule."""
 
+import gc
 import os
 import tracemalloc
 
@@ -87,6 +88,7 @@ def test_its_memory_does_not_grow_with_the_store(path, registries):
     registry, peaks = registries(path), []
     for more in (4_000, 12_000):
         registry.create_many([{"prompt": "a", "after": 60}] * more)
+        gc.collect()  # which empties the interpreter's free lists, so that both readings include filling them
         tracemalloc.start()
         assert verify(path) == []
         peaks.append(tracemalloc.get_traced_memory()[1])
