@@ -194,3 +194,17 @@ def test_so_it_is_after_a_write_by_a_process_that_has_ended(path, fleet, registr
 def test_a_program_that_never_disposes_leaves_one_complete_file(path, fleet):
     fleet.run(creates_and_ends, path, "not disposed")
     assert (os.listdir(os.path.dirname(path)), rows_in_a_copy(path)) == (["schedules.db"], 1)
+
+
+def test_descriptors_stay_flat_however_often_the_program_forks(path):
+    program = """
+import os, sys
+from schedule_core import ScheduleRegistry
+with ScheduleRegistry(sys.argv[1]) as registry:
+    for _ in range(30):
+        registry.create("x", after=60)
+        os.waitpid(os.fork() or os._exit(0), 0)
+        print(len(os.listdir("/dev/fd")))
+"""
+    counts = list(map(int, subprocess.check_output([sys.executable, "-c", program, path]).split()))
+    assert counts[-1] <= counts[0] + 4

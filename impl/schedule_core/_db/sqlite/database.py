@@ -221,6 +221,10 @@ class SQLite(Database):
         self._presence.leave(leases_last)
         self._close_spare_descriptors()
 
+    def drop_idle(self) -> None:
+        super().drop_idle()
+        self._close_spare_descriptors()  # the last connection deletes -shm, so its spares would never be used again
+
     @staticmethod
     def _close_spare_descriptors() -> None:
         with no_fork, suppress(OSError):  # they are tried again when the next registry opens or closes
