@@ -26,7 +26,7 @@ def test_the_spec_and_the_library_agree_after_every_step(size, store, scratch_db
     wanted = round((50_000 if whole else 4_000) * scale) // (10 if store == "postgres" else 1)
     cases = MUST_REACH if store == "sqlite" and whole else ["claim", "dispatch", "retry", "release"]
     seen, seeds = Counter(), iter(range(seed, seed + 10**6))
-    while seen["compared steps"] < wanted or (seen["compared steps"] < 100_000 and not all(map(seen.get, cases))):
+    while seen["compared steps"] < wanted or (seen["compared steps"] < 200_000 and not all(map(seen.get, cases))):
         machine = seeded(next(seeds))(lambda: Differential(scratch_db(), seen))
         run_state_machine_as_test(machine, settings=settings(max_examples=20 if whole else 4, stateful_step_count=100))
     reached(f"differential steps compared on {store}", seen["compared steps"])

@@ -19,6 +19,7 @@ def test_each_bug_has_exactly_one_place():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.name)
 def test_a_planted_bug_is_caught(bug, tmp_path, reached):
     for folder in ("impl", "spec"):
