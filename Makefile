@@ -24,7 +24,7 @@ test: $(VENV)/.dev  ## the seeded suites: under five minutes
 	$(BIN)/python $(PYTEST) $(QUICK)
 
 full: $(VENV)/.dev  ## what is too slow for `make test`: planted bugs, packaging, web servers, large drains
-	$(BIN)/python $(PYTEST) -m slow
+	$(BIN)/python $(PYTEST) -m slow -n 3 # many of these spend their time waiting
 
 deep: $(VENV)/.dev  ## the long run, with fresh random seeds
 	$(BIN)/python $(PYTEST) -m "not slow" --deep --timeout 7200
