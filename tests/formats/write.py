@@ -11,6 +11,7 @@ import platform
 import subprocess
 import sys
 import tempfile
+import traceback
 from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
@@ -72,6 +73,7 @@ def write_dump():
 
 if __name__ == "__main__":
     logging.disable()  # some of the runs are meant to fail
-    with patch.object(platform, "node", lambda: "host"):
+    # A fixture names neither the machine that wrote it, nor its folders.
+    with patch.object(platform, "node", lambda: "host"), patch.object(traceback.StackSummary, "format", lambda *_: []):
         for kind in sys.argv[1:] or ("db", "sql"):
             {"db": write_file, "sql": write_dump}[kind]()
