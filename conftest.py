@@ -19,6 +19,7 @@ from schedule_core import ScheduleRegistry
 from schedule_core.testing import ManualClock
 from tests.rigs import postgres
 from tests.rigs.floors import floors, our_project
+from tests.rigs.processes import Fleet
 
 NO_POSTGRES = "PostgreSQL is not installed, so its tests were left out."
 NO_DJANGO = "Django 6 needs Python 3.12, so the tests of its backend were left out. `make compat-django` runs them."
@@ -156,6 +157,17 @@ def db(new_db):
 def path(tmp_path):
     """An empty store, for what is particular to SQLite."""
     return str(tmp_path / "schedules.db")
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    with Fleet(tmp_path) as processes:
+        yield processes
+
+
+@pytest.fixture
+def ledger(fleet):
+    return fleet.ledger
 
 
 @pytest.fixture

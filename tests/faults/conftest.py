@@ -1,18 +1,6 @@
 import pytest
 
 from tests.rigs.driving import Host
-from tests.rigs.processes import Fleet
-
-
-@pytest.fixture
-def fleet(tmp_path):
-    with Fleet(tmp_path) as processes:
-        yield processes
-
-
-@pytest.fixture
-def ledger(fleet):
-    return fleet.ledger
 
 
 @pytest.fixture
