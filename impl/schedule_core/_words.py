@@ -123,5 +123,4 @@ def rule_of(record: ScheduleRecord) -> str:
 
 
 def state(record: ScheduleRecord) -> str:
-    leased = record.lease_until is not None and record.lease_until > datetime.now(UTC)
-    return "running" if leased and record.status == "overdue" else record.status
+    return "running" if record.running and record.status == "overdue" else record.status

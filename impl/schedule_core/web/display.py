@@ -41,10 +41,6 @@ def label(named: ScheduleRecord | Run) -> str:
     return line(named.key or named.prompt)
 
 
-def state(record: ScheduleRecord) -> str:
-    return "running" if record.running and record.status is Status.OVERDUE else record.status
-
-
 def is_finished(record: ScheduleRecord) -> bool:
     return record.status in (Status.DISPATCHED, Status.CANCELLED, Status.FAILED)
 
@@ -59,7 +55,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "problem": problem,
     "line": line,
     "label": label,
-    "state": state,
+    "state": words.state,
     "is_finished": is_finished,
     "took": took,
     "pretty": lambda value: text(json.dumps(value, indent=2, ensure_ascii=False)),
