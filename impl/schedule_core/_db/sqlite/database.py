@@ -219,7 +219,6 @@ class SQLite(Database):
         self._checkpointer.flush()
         super().close()
         self._presence.leave(leases_last)
-        self._close_spare_descriptors()
 
     def drop_idle(self) -> None:
         super().drop_idle()
