@@ -6,14 +6,13 @@ import signal
 import subprocess
 import time
 from collections import Counter
-from contextlib import suppress
 
 import pytest
 
-from schedule_core import ScheduleError, ScheduleRegistry, verify
+from schedule_core import ScheduleRegistry, verify
 from schedule_core._db.session import Session
-from tests.rigs.driving import drained, due, kinds, write_lock
-from tests.rigs.processes import die, kill, line_up, obey, worker
+from tests.rigs.driving import drained, due, kinds
+from tests.rigs.processes import die, freeze, kill, line_up, obey, worker
 from tests.rigs.stores import eventually
 
 HOUR = 3600
@@ -53,9 +52,7 @@ def test_a_live_owner_keeps_its_lease_even_frozen_and_a_dead_one_loses_it_at_onc
     (id,) = due(registries(path), "hold")
     owner = fleet.start(worker, path, lease=HOUR)
     ledger.wait("call")
-    with write_lock(path):  # so that it is not frozen inside a write
-        owner.send_signal(signal.SIGSTOP)
-        os.waitpid(owner.pid, os.WUNTRACED)
+    freeze(owner, path)
     registry = registries(path, executor=host, poll=0.02)
     assert (registry.sweep(), registries(path).claim(), kinds(registry, id)) == (0, [], ["create", "claim"])
     kill(owner)
@@ -72,8 +69,8 @@ def test_an_owner_that_was_frozen_past_its_lease_has_no_say_when_it_thaws(db, fl
     (id,) = due(registries(db), "hold")
     owner = fleet.start(worker, db, lease=HOUR, poll=0.02)
     ledger.wait("call")
-    eventually(lambda: freeze_outside_a_write(owner, rival))
-    taken = rival.get(id)
+    freeze(owner, db)
+    (taken,) = rival.claim()
     time.sleep(0.1)  # late enough for the owner to notice, and so to try a renewal
     owner.send_signal(signal.SIGCONT)
     ledger.write("let go", id=id, token=1)
@@ -83,16 +80,6 @@ def test_an_owner_that_was_frozen_past_its_lease_has_no_say_when_it_thaws(db, fl
     assert rival.complete(taken)
     assert kinds(rival, id) == ["create", "claim", "expired", "claim", "dispatch"]
     assert verify(db) == []
-
-
-def freeze_outside_a_write(owner, rival):
-    """True once `rival` has taken over. A process that is frozen inside a write keeps its locks."""
-    owner.send_signal(signal.SIGSTOP)
-    with suppress(ScheduleError):
-        if rival.claim():
-            return True
-    owner.send_signal(signal.SIGCONT)
-    return False
 
 
 def test_a_change_in_one_process_wakes_a_worker_in_another(db, fleet, ledger, registries):

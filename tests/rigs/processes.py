@@ -7,10 +7,12 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 from schedule_core import ScheduleRegistry
-from tests.rigs.stores import eventually
+from tests.rigs.driving import write_lock
+from tests.rigs.stores import eventually, is_postgres, sql
 
 ROOT = Path(__file__).parents[2]
 
@@ -84,6 +86,21 @@ def line_up(ledger):
 def kill(process):
     process.kill()
     process.wait()
+
+
+def freeze(process, db):
+    """Stop a worker between two of its writes. One that is stopped inside a write keeps its locks."""
+    busy = "SELECT 1 FROM pg_stat_activity WHERE application_name LIKE 'schedule-core%' AND state <> 'idle'"
+
+    def attempt():
+        with nullcontext() if is_postgres(db) else write_lock(db):
+            process.send_signal(signal.SIGSTOP)
+            os.waitpid(process.pid, os.WUNTRACED)  # until then, some of its threads may still run
+        if too_soon := is_postgres(db) and sql(db, busy):
+            process.send_signal(signal.SIGCONT)
+        return not too_soon
+
+    eventually(attempt)
 
 
 def die():

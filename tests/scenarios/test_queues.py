@@ -130,10 +130,12 @@ def test_a_thread_learns_why_it_should_end_and_is_never_done(worker, clock, reas
     reg = worker(job, poll=0.02, autostart=True)
     rec = reg.create("p", after=0, max_attempts=1, timeout=0.05 if reason == "timeout" else None)
     assert job.started.wait(20) and (reason == "timeout" or reg.get(rec.id).running)
-    {"stop": other.stop, "delete": other.delete, "lease_lost": lambda _: eventually(other.claim)}.get(reason, str)(
-        rec.id
-    )
-    if reason == "shutdown":
+    if reason in ("stop", "delete"):
+        assert getattr(other, reason)(rec.id)
+    elif reason == "lease_lost":
+        reg.serve([])  # or it could win the job back, between the other's ending of the lease and its claim
+        eventually(other.claim)
+    elif reason == "shutdown":
         reg.dispose(0.4)
     eventually(lambda: job.reasons and outcome in [run.outcome for run in other.runs()])
     assert (job.reasons, other.get(rec.id).status, other.get(rec.id).dispatch_count) == ([reason], status, 0)
