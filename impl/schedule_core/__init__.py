@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ._model.errors import ErrorCode, InputError, ScheduleError
 from ._model.monitoring import Histogram, Metrics, Problem, ProblemCode, QueueRecord, Run, RunOutcome, WorkerRecord
 from ._model.outcomes import Done, GiveUp, Retry, Snooze, Stopping
+from ._model.passwords import hide_passwords
 from ._model.previews import preview
 from ._model.records import Action, Event, JobSpec, Rule, ScheduleRecord, Stats, Status
 from ._model.sets import Change
@@ -44,6 +45,7 @@ __all__ = [
     "WorkerRecord",
     "copy",
     "find_zone",
+    "hide_passwords",
     "migrate",
     "parse_duration",
     "preview",

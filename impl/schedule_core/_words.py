@@ -1,6 +1,5 @@
 """Times, durations and rules in words, for the programs that show them to people."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -8,7 +7,7 @@ from functools import lru_cache
 
 from cronsim import CronSim, CronSimError
 
-from schedule_core import Run, ScheduleError, ScheduleRecord, find_zone, preview
+from schedule_core import Run, ScheduleError, ScheduleRecord, find_zone, hide_passwords, preview
 
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
 _SECOND = timedelta(seconds=1)
@@ -21,14 +20,6 @@ _CRON_FIELDS: dict[str, tuple[str, Callable[[datetime], int]]] = {
     "month": ("0 0 1 {} *", lambda time: time.month),
     "weekday": ("0 0 * * {}", datetime.isoweekday),
 }
-# It takes in too much rather than too little, but passes over a host's port.
-_PASSWORD = re.compile(
-    r"(postgres[\w+]*:/*[^\s:/]*:)(?!\d+/[^\s@]*\s)\S.*(?=@)|(password\s*=\s*)[^\s&]+", re.IGNORECASE
-)
-
-
-def hide_passwords(text: str) -> str:
-    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
 
 
 def count(number: int, noun: str) -> str:
@@ -39,8 +30,12 @@ def name(record: ScheduleRecord) -> str:
     return record.id if record.key is None else f"{record.id} {record.key}"
 
 
-def label(run: Run) -> str:
-    return run.key or run.prompt.strip().partition("\n")[0][:60]
+def line(text: object, longest: int = 120) -> str:
+    return hide_passwords(str(text).strip().partition("\n")[0], longest)
+
+
+def label(named: ScheduleRecord | Run) -> str:
+    return line(named.key or named.prompt)
 
 
 def span(length: timedelta, units: int = len(_UNITS)) -> str:

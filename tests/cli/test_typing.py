@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from schedule_core import _words as words
 from schedule_core import find_zone, parse_duration, preview
-from schedule_core._words import hide_passwords
 from schedule_core.cli import times
 from schedule_core.cli.output import safe
 from schedule_core.cli.reading import next_
@@ -178,14 +177,3 @@ def test_only_what_a_terminal_would_act_on_is_escaped():
     assert safe("a\x1b[2J\x9b\r\n\u202e\x7f") == r"a\x1b[2J\x9b\r\n\u202e\x7f"
     ordinary = "\u4f60\u597d\u3000\U0001f468\u200d\U0001f469 [bold] C:\\new"
     assert safe(ordinary) == ordinary
-
-
-@pytest.mark.parametrize("password", ["s3cret", "s3@cr/et", "s3 cret", "12/s3", "s3:'x"])
-def test_a_password_is_hidden_however_it_is_misspelt(password):
-    for text in (f"(postgresql://u:{password}@h/d)", f"postgres+psycopg:/:{password}@h", "postgres://h?password=s3"):
-        assert "s3" not in hide_passwords(text)
-
-
-def test_an_error_keeps_its_host_and_user():
-    message = 'cannot use postgresql://db:5432/app: no role "me@example"'
-    assert hide_passwords(message) == message

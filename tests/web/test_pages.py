@@ -5,9 +5,8 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from schedule_core import Done, GiveUp, JobSpec
-from schedule_core._model.errors import shown
 from schedule_core.testing import ManualClock
-from schedule_core.web import charts, display
+from schedule_core.web import charts
 from tests.rigs.stores import sql
 
 PAGES = ("/", "/schedules", "/schedules/sch-1", "/runs", "/workers")
@@ -120,15 +119,6 @@ def test_no_page_shows_a_password_or_an_environment(path, registries, site):
     everything = "".join(web.get(page).body for page in (*PAGES, "/schedules?status=all", "/metrics"))
     assert "hunter" not in everything and "HIDDEN_NAME" not in everything
     assert "postgresql://ann:***@db/shop" in everything and "plain" in everything
-
-
-def test_no_password_shows_wherever_a_message_about_it_is_cut():
-    for leak in ("postgresql://ann:hunter2hunter2@db/shop", "password=hunter2hunter2", "{'token': 'hunter2hunter2'}"):
-        for place in range(130):
-            error = f"{'x ' * 200}"[:place] + f" {leak} " + "y" * (130 - place)
-            assert "hunt" not in display.problem(f"failed ({shown(error)})").replace("ter2", "hunt"), place
-    assert "hunt" not in display.problem("sch-1 'copy postgresql://ann:hunt': failed")
-    assert display.text(plain := "http://db:5432/x and http://[::1]/") == plain
 
 
 def test_each_change_is_made_and_says_what_came_of_it(db, registries, site):

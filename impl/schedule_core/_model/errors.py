@@ -3,6 +3,8 @@
 import reprlib
 from enum import StrEnum
 
+from .passwords import hide_passwords
+
 
 class ErrorCode(StrEnum):
     INVALID_PROMPT = "invalid_prompt"
@@ -34,12 +36,24 @@ class InputError(ScheduleError, ValueError):
     """The caller's input was refused, and nothing was changed."""
 
 
-_brief = reprlib.Repr()
-_brief.maxstring = _brief.maxother = 120
+class _Brief(reprlib.Repr):
+    def repr_str(self, text: str, level: int) -> str:
+        return super().repr_str(hide_passwords(text), level)
+
+    def repr_instance(self, value: object, level: int) -> str:
+        try:
+            return hide_passwords(repr(value), self.maxstring)
+        except Exception:
+            return f"<{type(value).__name__}>"
+
+
+_brief = _Brief()
+_brief.maxstring = 120
 
 
 def shown(value: object) -> str:
-    """Quote a user's value for a message: short, on one line, with control characters escaped."""
+    """Quote a user's value for a message: short, on one line, with no password and no control character."""
     if isinstance(value, int) and value.bit_length() > 128:  # repr refuses very long integers
         return "a huge number"
-    return _brief.repr(value)
+    text = _brief.repr(value)
+    return text if isinstance(value, str) else hide_passwords(text)  # in a dict, the key shows a password to be one

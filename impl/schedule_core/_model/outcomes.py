@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from .checks import json_text
 from .errors import InputError, shown
+from .passwords import hide_passwords
 from .times import Duration, duration, instant
 
 MAX_TEXT = 16 << 10  # bytes that are kept of an error, a traceback or a run's output
@@ -158,8 +159,8 @@ def not_completed(error: BaseException | str | None) -> Failed | Snoozed:
 
 
 def storable(text: str, *, keep_start: bool = True) -> str:
-    """Text that any database can store. Of a long one the end is kept, and the start too if asked."""
-    data = text.replace("\0", "\\x00").encode(errors="backslashreplace")
+    """Text that any database can store, with no password. Of a long one the end is kept, and the start if asked."""
+    data = hide_passwords(text).replace("\0", "\\x00").encode(errors="backslashreplace")
     if len(data) > MAX_TEXT:
         start = data[: MAX_TEXT // 2] + b" ... " if keep_start else b""
         data = start + data[len(start) - MAX_TEXT :]

@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import Any, Generic, NamedTuple, NoReturn, Self, TypeVar, overload
 
 from .limits import CatchUp, load_limits
+from .passwords import hide_passwords
 from .times import MS, to_datetime
 from .timing import SELECTORS
 
@@ -231,7 +232,7 @@ class ScheduleRecord:
 
     def __repr__(self) -> str:
         due = self.scheduled_at.isoformat()
-        return f"<ScheduleRecord {self.id} {self.prompt[:60]!r} {self.rule} {self.status} {due}>"
+        return f"<ScheduleRecord {self.id} {hide_passwords(self.prompt, 60)!r} {self.rule} {self.status} {due}>"
 
 
 _FIELDS = (

@@ -9,6 +9,7 @@ from .._model.checks import compact
 from .._model.errors import shown
 from .._model.limits import load_limits
 from .._model.monitoring import Problem, ProblemCode, QueueRecord
+from .._model.passwords import REACH, hide_passwords
 from .._model.times import MS
 from .declared import unknown_work
 from .queues import queues
@@ -150,12 +151,13 @@ def _troubled(tx: Transaction) -> dict[_Kind, dict[int, str]]:
 
 
 def _named(tx: Transaction, ids: list[int]) -> list[_Case]:
-    sql = """SELECT $ARRAY(id, queue, coalesce(CAST(key AS TEXT), substr(CAST(prompt AS TEXT), 1, 60)),
-        CAST(last_error AS TEXT)) AS line FROM schedules WHERE id ${AMONG ids}"""
-    return [
-        _Case(f"sch-{id} {shown(label)}", error and f"last error: {shown(error)}", queue, f"sch-{id}")
-        for id, queue, label, error in sorted(tx.unordered(sql, ids=compact(ids)))
-    ]
+    sql = f"""SELECT $ARRAY(id, queue, CAST(key AS TEXT), substr(CAST(prompt AS TEXT), 1, {60 + REACH}),
+        CAST(last_error AS TEXT)) AS line FROM schedules WHERE id ${{AMONG ids}}"""
+    cases = []
+    for id, queue, key, prompt, error in sorted(tx.unordered(sql, ids=compact(ids))):
+        name = f"sch-{id} {shown(key or hide_passwords(prompt, 60))}"
+        cases.append(_Case(name, error and f"last error: {shown(error)}", queue, f"sch-{id}"))
+    return cases
 
 
 def _roughly(span: timedelta) -> str:

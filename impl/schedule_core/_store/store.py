@@ -11,6 +11,7 @@ from .._db.base import PATIENCE, Conflict, Mode
 from .._db.session import Session
 from .._model.checks import compact
 from .._model.errors import shown
+from .._model.passwords import REACH, hide_passwords
 from .._model.records import Event
 from .._model.requests import WAKE_HORIZON
 from .._runtime.clock import Clock, monotonic
@@ -130,10 +131,10 @@ class Store:
 
 
 def _alarms(tx: Transaction) -> list[str]:
-    sql = """SELECT $ARRAY(id, CAST(key AS TEXT), substr(CAST(prompt AS TEXT), 1, 60), CAST(last_error AS TEXT)) AS line
-        FROM schedules WHERE id ${AMONG ids}"""
+    sql = f"""SELECT $ARRAY(id, CAST(key AS TEXT), substr(CAST(prompt AS TEXT), 1, {60 + REACH}),
+        CAST(last_error AS TEXT)) AS line FROM schedules WHERE id ${{AMONG ids}}"""
     named = {}
     for id, key, prompt, error in tx.unordered(sql, ids=compact([id for id, _ in tx.alarms])):
-        name = f"sch-{id} ({'' if key is None else f'key {shown(key)}, '}prompt {shown(prompt)})"
+        name = f"sch-{id} ({'' if key is None else f'key {shown(key)}, '}prompt {shown(hide_passwords(prompt, 60))})"
         named[id] = name, "" if error is None else f": {shown(error.removeprefix('missed: '))}"
     return [f"{named[id][0]} {what}{named[id][1]}" for id, what in tx.alarms]

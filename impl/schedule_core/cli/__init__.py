@@ -6,9 +6,8 @@ import sys
 
 import click
 
-from schedule_core import InputError, ScheduleError
+from schedule_core import InputError, ScheduleError, hide_passwords
 
-from .._words import hide_passwords
 from . import agents, applying, backups, defining, editing, importing, queues, reading, upkeep, watching, web, worker
 from .options import db_option
 from .output import safe

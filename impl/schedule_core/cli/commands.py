@@ -13,7 +13,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .._words import hide_passwords
+from schedule_core import hide_passwords
+
 from . import guard
 
 _TICK = 0.05

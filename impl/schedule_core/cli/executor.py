@@ -9,7 +9,7 @@ import threading
 import time
 from datetime import UTC, datetime, timedelta
 
-from schedule_core import Done, Retry, ScheduleRecord, Snooze, Stopping, raise_if_stopping
+from schedule_core import Done, Retry, ScheduleRecord, Snooze, Stopping, hide_passwords, raise_if_stopping
 
 from .. import _words as words
 from . import commands, guard
@@ -43,7 +43,7 @@ class Runner:
             )
         pwsh = ["pwsh", "-NoProfile", "-NonInteractive", "-Command", job.command]
         argv = pwsh if job.kind == "pwsh" else commands.shell(job.command, (job.env or {}).get("PATH"))
-        logger.info("%s started: %.200s", words.name(rec), job.command)
+        logger.info("%s started: %s", words.name(rec), hide_passwords(job.command, 200))
         return self._run(rec, argv, rec.timeout, "")
 
     def deliver_reminder(self, rec: ScheduleRecord) -> Done | None:

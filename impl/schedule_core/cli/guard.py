@@ -28,7 +28,7 @@ from typing import IO, Any, NamedTuple
 LINGER = 1  # seconds for what a finished command has left behind to end by itself
 GRACE = 3  # seconds from SIGTERM to SIGKILL
 LONGEST_END = GRACE + 2 * LINGER  # seconds from being asked to end a command to the report
-TAIL = 16 << 10  # bytes of output that are kept
+TAIL = 32 << 10  # bytes of output to report: twice what is stored, so that passwords are hidden before that cut
 _TICK = 0.02
 
 _CHUNK = 1 << 16

@@ -13,10 +13,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from schedule_core import Event, ScheduleError, ScheduleRegistry
+from schedule_core import Event, ScheduleError, ScheduleRegistry, hide_passwords
 
 from .. import _words as words
-from .._words import hide_passwords
 from . import completion, views
 from .options import common, existing, location
 from .output import safe

@@ -1,44 +1,18 @@
 """The templates' filters: how values read."""
 
 import json
-import re
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from schedule_core import Run, ScheduleRecord, Status
+from schedule_core import ScheduleRecord, Status, hide_passwords
 
 from .. import _words as words
 
-_LONGEST = 20_000
-_MARGIN = 500  # so that a cut does not take away what shows a password to be one
-_SECRETS = (
-    re.compile(r"(://[^\s:/@[]{0,200}:)(?:[^\s/]{1,200}(?=@)|[^\s/@'\"]*[a-z][^\s/@'\"]*(?=['\"]:))", re.I),
-    re.compile(r"""((?:password|passwd|secret|token|api_?key)["']:\s*["'])(?:\\.|[^\\\n])*?(?=["'][,}\s]|$)""", re.I),
-)
 
-
-def text(value: object, longest: int = _LONGEST) -> str:
+def text(value: object, longest: int = 20_000) -> str:
     """Users' text, without passwords. The templates escape it."""
-    whole = str(value)
-    shown = whole[: longest + _MARGIN]
-    for pattern in _SECRETS:
-        shown = pattern.sub(r"\1***", shown)
-    shown = words.hide_passwords(shown)
-    return shown[:longest] + "…" * (len(shown) > longest or len(whole) > longest + _MARGIN)
-
-
-def problem(message: str) -> str:
-    """The library cuts the middle out of a long error. The words at the cut may be what is left of a password."""
-    return text(re.sub(r"\S*\s?\.\.\.\s?\S*(?:(?<=:)\s\S+)?", "…", message))
-
-
-def line(value: object, longest: int = 120) -> str:
-    return text(str(value).strip().partition("\n")[0], longest)
-
-
-def label(named: ScheduleRecord | Run) -> str:
-    return line(named.key or named.prompt)
+    return hide_passwords(str(value), longest)
 
 
 def is_finished(record: ScheduleRecord) -> bool:
@@ -52,9 +26,8 @@ def took(length: timedelta) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "text": text,
-    "problem": problem,
-    "line": line,
-    "label": label,
+    "line": words.line,
+    "label": words.label,
     "state": words.state,
     "is_finished": is_finished,
     "took": took,
