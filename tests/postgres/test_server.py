@@ -12,6 +12,7 @@ import pytest
 from schedule_core import verify
 from schedule_core._db.postgres import database as postgres
 from schedule_core._runtime import clock as clock_module
+from tests.rigs.docs import ROOT, blocks
 from tests.rigs.stores import eventually, sql
 
 pytestmark = pytest.mark.postgres
@@ -120,13 +121,8 @@ def test_text_stays_text_in_any_database_that_can_hold_it(server, registries, en
 def test_a_role_needs_only_the_documented_grants(url, registries):
     registries(url)
     ((schema,),) = sql(url, "SELECT current_schema()")
-    sql(
-        url,
-        f"""CREATE ROLE worker LOGIN PASSWORD 'other'; GRANT USAGE ON SCHEMA {schema} TO worker;
-        GRANT SELECT, INSERT, UPDATE, DELETE ON schedules, schedule_events, schedule_workers, schedule_queues,
-            schedule_sets, schedule_cursors, schedule_counters, schedule_meta TO worker;
-        GRANT USAGE ON schedules_id_seq, schedule_events_seq_seq TO worker""",
-    )
+    (grants,) = blocks(ROOT / "docs/postgres.md", "sql")
+    sql(url, f"CREATE ROLE worker LOGIN PASSWORD 'other'; {grants.replace('SCHEMA public', f'SCHEMA {schema}')}")
     registry = registries(f"{url}&user=worker&password=other")
     registry.create("x", after=0.001)
     assert registry.complete(*eventually(registry.claim))

@@ -10,6 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from schedule_core import GiveUp
+from tests.rigs.docs import ROOT, blocks
 
 RULES = files("schedule_core.web") / "alerts.yml"
 
@@ -77,6 +78,13 @@ def test_promtool_accepts_a_scrape_and_the_rules_name_only_what_is_in_it(path, r
     promtool("check", "rules", RULES)
     for name, label, values in re.findall(r'(schedule_core_\w+)\{(\w+)[=!~]+"(.*?)"', RULES.read_text()):
         assert all(f'{name}{{{label}="{value}"}}' in text for value in values.split("|"))
+
+
+@pytest.mark.slow
+def test_promtool_accepts_the_scrape_configuration_in_the_docs(tmp_path):
+    (configuration,) = blocks(ROOT / "docs/dashboard.md", "yaml")
+    (tmp_path / "prometheus.yml").write_text(configuration)
+    promtool("check", "config", "--syntax-only", tmp_path / "prometheus.yml")
 
 
 @pytest.mark.slow
