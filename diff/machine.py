@@ -204,6 +204,14 @@ class Differential(RuleBasedStateMachine):
             self.pair.now += wait
             self.pair.compare()
 
+    @rule(worker=workers, renewed=st.booleans())
+    def crash_with_a_batch_that_can_be_missed(self, worker, renewed):
+        self.pair.create_many(self.pair.acting(worker), [{"prompt": "a", "after": 0, "max_lateness": 1_000}] * 2)
+        self.pair.claim(worker, 5)
+        if renewed and self.pair.claims and self.pair.claims[-1][0] is self.pair.acting(worker):
+            self.pair.report(worker, "renew", self.pair.claims[-1][1])
+        self.pair.restart(worker, crashed=True)
+
     @rule(by=choice(1, 999, 1_000, 60_000, 300_000, 5 * HOUR, 365 * DAY, -1, -1_000, -120_000, -4 * HOUR))
     def move_clock(self, by):
         self.pair.now += by

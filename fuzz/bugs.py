@@ -146,6 +146,7 @@ BUGS = [
     Bug("a stopped run is tried again", RULES, "    if not row.stopping:\n", "    if True:\n", MACHINE),
     Bug("what can be missed is claimed ahead", RULES, " and row.options.max_lateness is None", "",
         SIMULATOR_AND_SPEC),
+    Bug("an unstarted claim gains from a crash", RULES, "    if unconfirmed:\n", "    if False:\n", MACHINE),
     Bug("only the latest is made up for", ROW, "(all_of_them or times[-1]", "(times[-1]", MACHINE),
     Bug("lateness counts from the rule's own time", RULES, "now - each.due > allowed", "now - each.at > allowed",
         MACHINE),

@@ -10,7 +10,7 @@ import pytest
 
 from schedule_core import verify
 from tests.rigs.driving import Host, be_impatient, drained, due, kinds, write_lock
-from tests.rigs.stores import crash, eventually
+from tests.rigs.stores import crash, eventually, sql
 
 HOUR = 3600
 
@@ -48,6 +48,15 @@ def hold(request, host, clock, registries):
     host.let_go.set()
     for thread in threads:
         thread.join()
+
+
+def test_runs_that_are_under_way_in_a_crash_can_no_longer_be_missed(db, host, clock, registries):
+    registry = registries(db, executor=host, now=clock, autostart=False, lease=HOUR, poll=HOUR)
+    ids = due(registry, "hold", "hold", "hold", max_lateness=30)
+    clock.advance(1)
+    registry.start()
+    eventually(lambda: len(host.calls) == 3 and not sql(db, "SELECT id FROM schedules WHERE unconfirmed = 1"))
+    assert [rec.id for rec in registries(db, now=lambda: clock() + 2 * HOUR).claim(3)] == ids
 
 
 # The timer

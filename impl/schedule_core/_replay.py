@@ -185,7 +185,8 @@ def _end_of_lease(s: Schedule, e: StoredEntry, details: Details) -> rules.Step |
         return None
     reason, wait = details.get("reason"), details["retry_at"] - e.at if "retry_at" in details else None
     if reason in ("dead", "expired"):
-        return rules.release(s, True, wait, e.at, _C)  # the log cannot show when a lease ends
+        lease = s.lease and s.lease._replace(unconfirmed="unconfirmed" in details)  # renewals are not logged
+        return rules.release(s._replace(lease=lease), True, wait, e.at, _C)  # so nor is when a lease ends
     failure: Word = "give_up" if details.get("gave_up") else "raise" if details.get("raised") else "retry"
     words: dict[str, Word] = {
         "dispatch": "complete",
@@ -211,6 +212,7 @@ def as_columns(s: Schedule) -> dict[str, Any]:
         "lease_until": s.lease and s.lease.until,
         "stopping": bool(s.lease and s.lease.stopping),
         "abandoned": bool(s.lease and s.lease.abandoned),
+        "unconfirmed": bool(s.lease and s.lease.unconfirmed),
         "delayed_until": s.delay and s.delay.until,
         "timed_at": timer and timer.since,
         "stretches": json.dumps(s.stretches) if s.stretches else None,
@@ -241,6 +243,8 @@ def _compare(s: Schedule | None, declared: _Declared, row: dict[str, Any]) -> Fa
         return None, "it has a row but no log"
     expected = as_columns(s) | {"rule": declared.rule, "limits": declared.limits, "spread_by": declared.spread_by}
     row = row | {name: json.loads(row[name] or "null") for name in ("rule", "limits")}
+    if s.lease is not None:
+        del expected["unconfirmed"]  # a renewal may have cleared it
     for name, value in expected.items():
         if (row[name] is None) != (value is None) if name in ONLY_SET_OR_NOT else row[name] != value:
             return None, f"the row has {name} {row[name]!r} where its log gives {value!r}"

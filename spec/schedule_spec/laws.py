@@ -135,6 +135,8 @@ def left_behind(before: Schedule, kind: str, after: Schedule, now: int) -> list[
         newest = rule.latest(first, through) if first <= through else None
         while newest is not None and newest in kept:
             newest = rule.latest(first, newest - 1) if newest > first else None
+        while newest is not None and first in kept and first < newest:  # it owed that very time already
+            first = rule.after(first, first) or newest
         members = set() if newest is None else {first, newest} - kept
         gone += [Occurrence(at, at + before.terms.offset) for at in members]
     return sorted(gone)
@@ -206,3 +208,12 @@ def a_backoff_never_silences_a_schedule(before: Schedule, kind: str, after: Sche
 def a_stopped_run_is_not_tried_again(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
     stopped = before.lease is not None and before.lease.stopping and after.lease is None
     return not after.begun if stopped else kind != "stopped"
+
+
+@law
+def only_a_run_that_has_started_can_no_longer_be_missed(
+    before: Schedule, kind: str, after: Schedule, now: int, c: Constants
+) -> bool:
+    if before.lease is None or after.losses <= before.losses or not after.begun:
+        return True
+    return (after.tried_at == after.occurrence_at) != before.lease.unconfirmed

@@ -139,8 +139,11 @@ def a_worker_holds_one_suspect_at_a_time(t: Transition) -> bool:
 def a_claim_that_may_not_start_gains_nothing_from_a_crash(t: Transition) -> bool:
     if not isinstance(t.action, Claim):
         return True
-    waiting = [change.after for change in t.changes if change.kind == "claim"][t.action.limit :]
-    return all(s.terms.max_lateness is None and s.losses == 0 for s in waiting)
+    claimed = [change.after for change in t.changes if change.kind == "claim"]
+    behind = [s for s in claimed[1:] if s.terms.max_lateness is not None and s.tried_at is None]
+    if not all(s.lease and s.lease.unconfirmed for s in behind):
+        return False
+    return all(s.terms.max_lateness is None and s.losses == 0 for s in claimed[t.action.limit :])
 
 
 def _same_standing(before: Schedule, after: Schedule) -> bool:

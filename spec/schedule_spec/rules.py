@@ -136,8 +136,11 @@ def suspect(s: Schedule, c: Constants) -> bool:
     return s.losses >= c.suspicion
 
 
-def claim(s: Schedule, worker: str, length: int, now: int, c: Constants) -> Step | None:
-    """Lease the occurrence whose turn it is, unless some must be dropped first."""
+def claim(s: Schedule, worker: str, length: int, now: int, c: Constants, behind: bool = False) -> Step | None:
+    """Lease the occurrence whose turn it is, unless some must be dropped first.
+
+    An idle worker starts a claim at once. One that it takes `behind` other work has started when a renewal says so.
+    """
     if not claimable(s, now):
         return None
     s = accrued(s, now - s.terms.offset, now, c)
@@ -153,7 +156,8 @@ def claim(s: Schedule, worker: str, length: int, now: int, c: Constants) -> Step
     if missed := list(takewhile(dropped, due)):
         return Step("missed", settled(taken_up(s, missed[-1], now), Status.FAILED))
     s = taken_up(s, due[0], now)
-    lease = Lease(worker, now, now + length, s.terms.queue)
+    can_be_missed = allowed is not None and s.tried_at is None
+    lease = Lease(worker, now, now + length, s.terms.queue, unconfirmed=behind and can_be_missed)
     return Step("claim", s._replace(lease=lease, delay=None, token=s.token + 1, attempt=s.attempt + 1))
 
 
@@ -167,7 +171,7 @@ def holds(s: Schedule, worker: str, token: int) -> bool:
 
 def renew(s: Schedule, length: int, now: int) -> Step:
     assert s.lease is not None
-    return Step(UNLOGGED, s._replace(lease=s.lease._replace(since=now, until=now + length)))
+    return Step(UNLOGGED, s._replace(lease=s.lease._replace(since=now, until=now + length, unconfirmed=False)))
 
 
 def overrun(s: Schedule) -> Step:
@@ -219,9 +223,11 @@ def release(s: Schedule, holder_is_dead: bool, wait: int | None, now: int, c: Co
         return interrupt(s)
     lost = s._replace(losses=s.losses + 1)
     if suspect(s, c):  # its worker held no other suspect, so this loss counts against it
-        return _failed(lost, "release", delays.after_failure(s, True, c).delay(wait, now))
-    bounds = delays.after_loss(s, c)
-    return _ended(lost, "release", aimed(_freed(lost)._replace(delay=bounds and bounds.delay(wait, now))))
+        step = _failed(lost, "release", delays.after_failure(s, True, c).delay(wait, now))
+    else:
+        bounds = delays.after_loss(s, c)
+        step = _ended(lost, "release", aimed(_freed(lost)._replace(delay=bounds and bounds.delay(wait, now))))
+    return Step(step.kind, step.schedule._replace(tried_at=None)) if s.lease.unconfirmed else step
 
 
 def notice_rewind(s: Schedule, now: int, c: Constants) -> Step | None:
@@ -229,7 +235,8 @@ def notice_rewind(s: Schedule, now: int, c: Constants) -> Step | None:
     step = None
     # A timer that was set in what is now the future lasts its own length from now.
     if s.lease is not None and s.lease.since > now:
-        step = renew(s, s.lease.until - s.lease.since, now)
+        lease = s.lease._replace(since=now, until=now + s.lease.until - s.lease.since)
+        step = Step(UNLOGGED, s._replace(lease=lease))
     if s.delay is not None and s.delay.since > now:
         step = Step("rewind", s._replace(delay=Delay(now, now + s.delay.until - s.delay.since)))
     if s.high_water is not None and s.high_water - now > c.correction and s.status not in FINISHED:

@@ -91,6 +91,7 @@ class Lease(NamedTuple):
     queue: str = "default"  # where it was claimed, and whose limit it counts against
     stopping: bool = False  # a user has asked the run to end
     abandoned: bool = False  # its worker has shut down, and could not stop the run
+    unconfirmed: bool = False  # its run can still be missed, and nothing shows yet that it has started
 
 
 class Delay(NamedTuple):

@@ -166,7 +166,8 @@ def _claim(result: Result, action: Claim) -> Result:
         head = None if id is None else world.get(id)
         if id is None or head is None or (taken >= action.limit and not _may_wait_for_a_slot(world, head)):
             break
-        result = result.then(id, rules.claim(head, action.worker, action.length, world.now, world.constants))
+        behind = taken > 0 or bool(action.busy)
+        result = result.then(id, rules.claim(head, action.worker, action.length, world.now, world.constants, behind))
         taken += result.changes[-1].kind == "claim"
     return result
 

@@ -106,3 +106,13 @@ def test_an_edit_while_a_run_waits_out_its_spread_neither_drops_it_nor_brings_it
 def test_run_now_is_not_spread(reg, host, clock):
     reg.run_now(reg.create("p", every=DAY, spread=HOUR).id)
     assert reg.sweep() == 1 and host.occurrences == [t(0)]
+
+
+def test_skipped_times_are_logged_when_the_first_of_them_was_owed_already(reg, clock):
+    reg.create("p", key="k", every=HOUR, start=t(-HOUR))
+    reg.run_now("k")  # which owes this very moment
+    clock.advance(-1)
+    reg.update("k", every=2 * HOUR, start=t(0))
+    clock.advance(7 * HOUR)
+    reg.update("k", every=3 * HOUR)
+    assert reg.events("k")[-1].details["skipped_from"] == t(2 * HOUR)

@@ -37,6 +37,15 @@ def test_a_worker_holds_one_suspect_and_ordinary_work_passes_the_rest(worker, cl
     assert reg.complete(first) and prompts(reg.claim(9)) == ["suspect"]
 
 
+def test_after_a_crash_a_claim_that_may_not_have_started_can_still_be_missed(worker, clock):
+    reg = worker()
+    reg.create_many({"prompt": name, "after": 0, "max_lateness": 30} for name in ("first", "waiting", "renewed"))
+    assert reg.renew(reg.claim(3)[-1])
+    clock.advance(HOUR)
+    assert prompts(worker().claim(3)) == ["first", "renewed"]
+    assert [run.outcome for run in reg.runs("sch-2")] == ["missed", "lost"]
+
+
 def test_any_number_of_shutdowns_cost_no_attempt_and_hold_up_nothing(worker, host, clock):
     host.answers = [KeyboardInterrupt()] * 12
     worker().create("long", after=0, max_attempts=1, max_lateness=1)

@@ -23,6 +23,7 @@ SCHEDULES = {
     "moved_from": "TEXT",  # the queue that its lease counts against, if that is no longer its own
     "stopping": _FLAG,  # a user has asked the run to end
     "abandoned": _FLAG,  # its worker has shut down, and could not stop the run
+    "unconfirmed": _FLAG,  # its run can still be missed, and no renewal has shown yet that it has started
     "delayed_until": "{integer}",
     "timed_at": "{integer}",  # when lease_until or delayed_until was set
     "pinned": _FLAG,  # the run asked for its own delay, so a newer occurrence does not replace this one

@@ -1,6 +1,6 @@
 """The two things that a worker asks of the store, and their answers. Times are milliseconds by the wall clock."""
 
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ class Claim:
     token: int
     record: ScheduleRecord
     timeout: int | None = None
+    unconfirmed: bool = False  # the store needs a renewal to know that its run has started
 
 
 Report = tuple[Claim, Outcome]
@@ -57,7 +58,7 @@ class Exchange(NamedTuple):
     queues: Sequence[str] = ()
     free: int = 0  # how many claims can start at once
     ahead: int = 0  # how many more may wait for a slot
-    busy: Container[int] = ()  # the schedules that this worker is running, and so must not claim
+    busy: Collection[int] = ()  # the schedules that this worker is running, and so must not claim
     at: int | None = None  # a due time that is a moment away: act as of then, and commit no sooner
     leave: bool = False  # this is its last word
 

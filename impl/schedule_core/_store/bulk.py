@@ -39,8 +39,8 @@ _LOG_COMPLETIONS = f"""
     FROM {AT_PLACES}"""
 _COMPLETE = """
     UPDATE schedules $BY_PLACE
-    SET {}, claimed_by = NULL, claimed_at = NULL, timed_at = NULL, lease_until = NULL, attempt = 0,
-        dispatch_count = dispatch_count + 1, dispatched_at = $now
+    SET {}, claimed_by = NULL, claimed_at = NULL, timed_at = NULL, lease_until = NULL, unconfirmed = 0,
+        attempt = 0, dispatch_count = dispatch_count + 1, dispatched_at = $now
     WHERE $PLACE ${{AMONG places}}"""
 _END = _COMPLETE.format("status = 'dispatched'")
 _GO_ON = _COMPLETE.format("owed = NULL, scheduled_at = next_at + spread_by")

@@ -1,7 +1,7 @@
 """Leasing schedules, in the order in which they became claimable, from the queues that have room."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ class Wanted(NamedTuple):
     queues: Sequence[str]
     free: int  # how many claims can start at once
     ahead: int = 0  # how many more may wait for a slot
-    busy: Container[int] = ()
+    busy: Collection[int] = ()
     only: int | None = None  # in a sweep, the place of the one schedule to try
 
 
@@ -98,6 +98,7 @@ class _Claiming:
         self._tx, self._worker, self._lease, self._wanted = tx, worker, lease, wanted
         self._limit = min(wanted.free + wanted.ahead, MAX_BATCH)
         self._taken: dict[int, tuple[int, Limits]] = {}  # each one's place and limits, by id and in order
+        self._unconfirmed: set[int] = set()
         self._rows_left, self._text_left = MAX_BATCH, BATCH_TEXT
         self._room: dict[str, float] = {}  # in each queue that has work due
         self._passed: list[int] = []  # due, but still running in this worker
@@ -211,11 +212,14 @@ class _Claiming:
             if not loaded.intact:
                 record = get(tx, row.id)
                 raise ValueError(record and record.last_error)
-            entry = rules.rezone(row, tx.now) or rules.claim(row, self._worker, self._lease, tx.now)
+            behind = bool(self._taken or self._wanted.busy)
+            entry = rules.rezone(row, tx.now) or rules.claim(row, self._worker, self._lease, tx.now, behind)
         except UNREADABLE as error:
             row.restore()
             entry = rules.set_aside(row, error, tx.now)
         tx.save(row, entry)
+        if row.unconfirmed:
+            self._unconfirmed.add(row.id)
         return entry.kind == "claim"
 
     def _has_suspect(self) -> bool:
@@ -240,7 +244,9 @@ class _Claiming:
         found = self._tx.unordered(f"SELECT {RECORD} AS line FROM {AT_PLACES}", places=places)
         stored = {values[_ID]: values for values in found}
         return [
-            Claim(id, place, stored[id][_TOKEN], ScheduleRecord(stored[id], now), limits.timeout)
+            Claim(
+                id, place, stored[id][_TOKEN], ScheduleRecord(stored[id], now), limits.timeout, id in self._unconfirmed
+            )
             for id, (place, limits) in self._taken.items()
         ]
 

@@ -12,9 +12,9 @@ from .transaction import Transaction
 # What the rules read, and so what `verify` needs to go on from.
 SNAPSHOT = (
     *("status", "scheduled_at", "next_at", "owed", "spread_by", "occurrence_at", "claimed_by", "lease_until"),
-    *("stopping", "abandoned", "delayed_until", "timed_at", "pinned", "token", "attempt", "failures", "losses"),
-    *("dispatch_count", "dispatched_at", "previous_at", "high_water", "stretches", "undeclared_at", "pause_kept"),
-    *("tried_at", "rule", "limits"),
+    *("stopping", "abandoned", "unconfirmed", "delayed_until", "timed_at", "pinned", "token", "attempt", "failures"),
+    *("losses", "dispatch_count", "dispatched_at", "previous_at", "high_water", "stretches", "undeclared_at"),
+    *("pause_kept", "tried_at", "rule", "limits"),
 )
 # Follow it with a condition on `schedules`.
 LOG_SNAPSHOTS = f"""

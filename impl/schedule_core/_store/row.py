@@ -53,6 +53,7 @@ class Row:
     moved_from: str | None
     stopping: int
     abandoned: int
+    unconfirmed: int
     delayed_until: int | None
     timed_at: int | None
     pinned: int
@@ -246,7 +247,7 @@ class Row:
 
     def end_lease(self) -> None:
         self.claimed_by = self.claimed_at = self.lease_until = self.timed_at = self.moved_from = None
-        self.stopping = self.abandoned = 0
+        self.stopping = self.abandoned = self.unconfirmed = 0
 
     # The way back from a false future
 

@@ -169,8 +169,11 @@ def may_wait_for_a_slot(row: Row) -> bool:
     return row.losses == 0 and row.options.max_lateness is None
 
 
-def claim(row: Row, worker: str, lease: int, now: int) -> Entry:
-    """Lease the occurrence whose turn it is, of a row that is ready. If some are too late, drop those instead."""
+def claim(row: Row, worker: str, lease: int, now: int, behind: bool = False) -> Entry:
+    """Lease the occurrence whose turn it is, of a row that is ready. If some are too late, drop those instead.
+
+    An idle worker starts a claim at once. One that it takes `behind` other work has started when a renewal says so.
+    """
     pending, allowed = _pending(row), row.options.max_lateness
     accrued = row.accrue(now - row.spread_by, now)
     due = [occurrence for occurrence in row.owing if occurrence.due <= now]
@@ -192,20 +195,16 @@ def claim(row: Row, worker: str, lease: int, now: int) -> Entry:
         row.last_error, row.gave_up_at = f"missed: {why}", now
         row.settle("failed")
         return Entry("missed", details, outcome="missed")
-    row.claimed_by, row.claimed_at, row.timed_at, row.lease_until, row.delayed_until = (
-        worker,
-        now,
-        now,
-        now + lease,
-        None,
-    )
+    row.claimed_by, row.claimed_at, row.delayed_until = worker, now, None
+    renew(row, lease, now)
+    row.unconfirmed = int(behind and allowed is not None and row.tried_at is None)
     row.token += 1
     row.attempt += 1
     return Entry("claim", details, Run(worker, row.attempt))
 
 
 def renew(row: Row, lease: int, now: int) -> None:
-    row.timed_at, row.lease_until = now, now + lease
+    row.timed_at, row.lease_until, row.unconfirmed = now, now + lease, 0
 
 
 def overrun(row: Row) -> Entry:
@@ -248,14 +247,19 @@ def lose(row: Row, reason: str, now: int) -> Entry:
     """End a lease whose holder is "dead", or which has "expired"."""
     if row.abandoned:
         return _stopped(row, {"reason": "interrupted"}) or _interrupt(row)
-    entry = Entry("release", {"reason": reason}, _run(row), "lost")
-    to_blame, wait = is_suspect(row), delays.after_loss(row)
+    to_blame, wait, unconfirmed = is_suspect(row), delays.after_loss(row), bool(row.unconfirmed)
+    entry = Entry("release", {"reason": reason, "unconfirmed": unconfirmed or None}, _run(row), "lost")
     row.losses += 1
     if stopped := _stopped(row, {"reason": reason}):
         return stopped
     if to_blame:  # its worker held no other suspect
-        return _fail(row, Failed("its worker died or froze while running it, time after time", raised=True), entry, now)
-    return _try_again(row, wait, entry, now)
+        failure = Failed("its worker died or froze while running it, time after time", raised=True)
+        entry = _fail(row, failure, entry, now)
+    else:
+        entry = _try_again(row, wait, entry, now)
+    if unconfirmed:
+        row.tried_at = None
+    return entry
 
 
 def set_aside(row: Row, error: Exception, now: int) -> Entry:
@@ -314,7 +318,11 @@ def _until_differs(row: Row, terms: Terms) -> bool:
 
 
 def _pending(row: Row) -> list[int]:
-    return [occurrence.at for occurrence in row.owing] + ([] if row.next_at is None else [row.next_at])
+    """What it owes, and the first of its rule's times that it does not."""
+    owed, time = [occurrence.at for occurrence in row.owing], row.next_at
+    while time is not None and time in owed:
+        time = row.timing.following(time, time)
+    return owed if time is None else [*owed, time]
 
 
 def _first_dropped(row: Row, pending: list[int]) -> int | None:

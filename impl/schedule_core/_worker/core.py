@@ -13,6 +13,8 @@ stored holds up nothing else, and no work is ever run again because a write fail
 
 **Leases.** All are renewed together, three times in each lease, and at once after the clock jumps. An expired lease
 of another worker is taken over, unless its holder may have had no chance to renew it: see `TakeoverGrace`.
+A claim that could still be missed, and was taken beside other work, is also renewed 40 ms into its run. That tells
+the store that it has started, so that `max_lateness` no longer applies to it after a crash.
 
 **Polling.** Once in each poll the core asks the store to look around. That finds dead workers, expired leases, runs
 that a user has stopped, and work whose wake-up was lost. It also bounds every sleep, so a clock step is noticed.
@@ -176,6 +178,7 @@ class Core:
             self._ledger.hand_back(receipt.claims)
         elif receipt.claims:
             self._ledger.add(receipt.claims)
+            self._ledger.confirm_at(now.tick + FLUSH_TIME, receipt.claims)
             self._commands.append(Launch(receipt.claims))
             self._waiting, self._flush_at = self._waiting + len(receipt.claims), now.tick + FLUSH_TIME
         self._trouble.reset()
@@ -274,13 +277,14 @@ class Core:
         # With outcomes to store anyway, look for work too: one of them may have made room in a queue.
         due = self._due <= now.wall + 1000 * self._settings.head_start
         wanted = free > 0 and (due or contended or takeover is not None or bool(ledger.pending))
-        if not (wanted or renew or ledger.pending or ledger.overran):
+        started = ledger.take_unconfirmed(now.tick)
+        if not (wanted or renew or started or ledger.pending or ledger.overran):
             return None
         if renew:
             self._renew_at = now.tick + self._renew_every
         reports, overran = ledger.take_pending()
         return Exchange(
-            renew=ledger.leased() if renew else None,
+            renew=ledger.leased() if renew else started or None,
             overran=overran,
             reports=reports,
             takeover=takeover,
@@ -294,6 +298,7 @@ class Core:
     def _sleep(self, now: Now) -> Sleep:
         ledger = self._ledger
         requests = [self._poll_at, self._renew_at, self._resend.until if ledger.deferred else _NEVER]
+        requests.append(ledger.next_confirmation())
         if self.claiming and ledger.free_slots > 0:
             requests.append(now.tick + (self._due - now.wall) / 1000 - (self._settings.head_start or _LEAD))
             requests.append(self._contention.until if self._contention.misses else _NEVER)

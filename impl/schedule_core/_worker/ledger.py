@@ -14,6 +14,7 @@ class ClaimLedger:
         self.active: dict[int, Claim] = {}  # running, or waiting for a slot; by schedule
         self._swept: set[Claim] = set()  # those of them that take no slot
         self._deadlines: dict[Claim, float] = {}
+        self._unconfirmed: deque[tuple[float, Claim]] = deque()  # each with the tick at which to renew it
         self.pending: list[Report] = []  # for the next exchange
         self.overran: list[Claim] = []  # likewise
         self.deferred: deque[Sequence[Report]] = deque()  # not stored at the first try; each group goes by itself
@@ -52,6 +53,20 @@ class ClaimLedger:
 
     def watch(self, claim: Claim, deadline: float) -> None:
         self._deadlines[claim] = deadline
+
+    def confirm_at(self, tick: float, claims: Iterable[Claim]) -> None:
+        self._unconfirmed += [(tick, claim) for claim in claims if claim.unconfirmed]
+
+    def next_confirmation(self) -> float:
+        while self._unconfirmed and self.active.get(self._unconfirmed[0][1].id) is not self._unconfirmed[0][1]:
+            self._unconfirmed.popleft()  # its run has ended
+        return self._unconfirmed[0][0] if self._unconfirmed else math.inf
+
+    def take_unconfirmed(self, tick: float) -> list[Claim]:
+        claims = []
+        while self.next_confirmation() <= tick:
+            claims.append(self._unconfirmed.popleft()[1])
+        return claims
 
     def next_deadline(self) -> float:
         return min(self._deadlines.values(), default=math.inf)
