@@ -20,7 +20,9 @@ class Declaration(NamedTuple):
     digests: Mapping[str, str]  # of its schedules, by key
     aliases: Mapping[str, Sequence[str]]  # the keys that a schedule had in earlier code
     limits: Mapping[str, int]  # by queue
-    prompts: Mapping[str, Sequence[str]]  # for each queue in which it cannot run everything, what it can
+    prompts: Mapping[
+        str, Sequence[str]
+    ]  # by queue, the work that it can run. A queue that is left out has no such limit
 
 
 class Stored(NamedTuple):
@@ -55,7 +57,7 @@ def decide(
         if row.id in ours:
             key = ours[row.id]
             if own.digests[key] != row.digest and len(versions[row.id]) == 1:
-                if key in ended:  # no stored rule can say so, and the old one must not go on
+                if key in ended:  # the new rule has no occurrence to store, and the old one must not go on
                     wanted = False
                 else:
                     steps.append(Step("change", key, row.id))

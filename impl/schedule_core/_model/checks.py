@@ -84,6 +84,14 @@ def several(value: object, what: str) -> Iterable[object]:
     return [value] if isinstance(value, str) else value
 
 
+def either(value: object, what: str, first: str, second: str) -> str:
+    """One of two words, in any letter case."""
+    word = value.strip().lower() if isinstance(value, str) else ""
+    if word not in (first, second):
+        raise InputError("invalid_rule", f"{what} must be {first!r} or {second!r}, not {shown(value)}")
+    return word
+
+
 def flag(value: object, what: str) -> int:
     if not isinstance(value, bool):
         raise InputError("invalid_rule", f"{what} must be True or False, not {shown(value)}")

@@ -172,50 +172,51 @@ def _fewest_days_apart(days: CronSim) -> int:
 
 
 @lru_cache(maxsize=16384)
-def _matching_day(days: CronSim, day: int, way: int) -> int:
+def _matching_day(days: CronSim, day: int, direction: int) -> int:
     """This day, or the closest beyond it. Raises ValueError where the calendar ends."""
     while not _on_day(days, _EPOCH_DAY + day):
-        day += way
+        day += direction
     return day
 
 
-def _onwards(values: list[int], start: int | None, way: int) -> list[int]:
+def _onwards(values: list[int], start: int | None, direction: int) -> list[int]:
     if start is None:
-        return values[::way]
-    return values[bisect_left(values, start) :] if way > 0 else values[: bisect_right(values, start)][::-1]
+        return values[::direction]
+    return values[bisect_left(values, start) :] if direction > 0 else values[: bisect_right(values, start)][::-1]
 
 
-def _matches(line: _Line, local: int, way: int) -> Iterator[int]:
-    """Every match strictly after (`way` 1) or before (-1) a local time, nearest first."""
-    today, rest = divmod(local // 60 + 1 if way > 0 else (local - 1) // 60, 1440)
+def _matches(line: _Line, local: int, direction: int) -> Iterator[int]:
+    """Every match strictly after (`direction` 1) or before (-1) a local time, nearest first."""
+    today, rest = divmod(local // 60 + 1 if direction > 0 else (local - 1) // 60, 1440)
     this_hour, this_minute = divmod(rest, 60)
     day = today
     while True:
-        day = _matching_day(line.days, day, way)
-        for hour in _onwards(line.hours, this_hour if day == today else None, way):
-            for minute in _onwards(line.minutes, this_minute if day == today and hour == this_hour else None, way):
+        day = _matching_day(line.days, day, direction)
+        for hour in _onwards(line.hours, this_hour if day == today else None, direction):
+            first_minute = this_minute if day == today and hour == this_hour else None
+            for minute in _onwards(line.minutes, first_minute, direction):
                 yield day * _DAY + hour * 3600 + minute * 60
-        day += way
+        day += direction
 
 
 # The instants at which they fire, in POSIX seconds
 
 
 @lru_cache(maxsize=4096)
-def _nearest(text: str, zone: ZoneInfo, origin: int, way: int) -> int | None:
-    """The closest firing strictly after (`way` 1) or before (-1) a whole second, in ms."""
+def _nearest(text: str, zone: ZoneInfo, origin: int, direction: int) -> int | None:
+    """The closest firing strictly after (`direction` 1) or before (-1) a whole second, in ms."""
     line, best = _parse(text), None
     # Where the clocks go back close by, a nearer instant can have a local time on the far side of ours.
-    shift = (min if way > 0 else max)(offset_at(origin, zone), offset_at(origin + way * _DAY, zone))
+    shift = (min if direction > 0 else max)(offset_at(origin, zone), offset_at(origin + direction * _DAY, zone))
     with suppress(ValueError):  # the calendar has ended
-        for local in _matches(line, origin + shift, way):
-            distances = [way * (firing - origin) for firing in _firings(local, zone, line.follows_clock)]
+        for local in _matches(line, origin + shift, direction):
+            distances = [direction * (firing - origin) for firing in _firings(local, zone, line.follows_clock)]
             for distance in distances:
                 if distance > 0 and (best is None or distance < best):
                     best = distance
             if distances and min(distances) > 0:
                 break
-    return None if best is None else (origin + way * best) * 1000
+    return None if best is None else (origin + direction * best) * 1000
 
 
 @lru_cache(maxsize=16384)

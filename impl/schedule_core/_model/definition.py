@@ -62,9 +62,11 @@ class Definition(NamedTuple):
         return len(self.prompt) + len(self.job or "") + len(self.payload or "")
 
     def same_as(self, other: "Definition") -> bool:
-        """Equal, but for the order of a payload's keys."""
-        if self == other or self._replace(payload=other.payload) != other:
-            return self == other
+        """Whether they are equal, ignoring the order of a payload's keys."""
+        if self == other:
+            return True
+        if self._replace(payload=other.payload) != other:
+            return False
         try:
             ours, theirs = (json.dumps(json.loads(d.payload or "null"), sort_keys=True) for d in (self, other))
         except ValueError:
@@ -132,22 +134,22 @@ def define_many(min_interval: int, items: Iterable[Mapping[str, Any]]) -> list[D
 
 
 def revise(old: Definition, changes: Mapping[str, Any], min_interval: int) -> Definition:
-    """Lay an update over a definition. What it does not mention is left as it is stored."""
+    """Apply an update to a definition. What it does not mention stays as it is stored."""
     new: dict[str, Any] = {}
     for field in changes.keys() & _CHECKS.keys():
         cleared = changes[field] is None and field not in ("prompt", "queue")
         new[field] = None if cleared else _CHECKS[field](changes[field])
-    timing = _stored(load_timing, old.rule, Timing())
+    timing = _load_or_blank(load_timing, old.rule, Timing())
     if rule := {field: changes[field] for field in Timing._fields if field in changes}:
         timing = revise_timing(timing, rule, min_interval)
         new["rule"] = timing.dumps()
     limits = {field: changes[field] for field in Limits._fields if field in changes}
     if limits or (rule and not timing.recurs):
-        new["limits"] = revise_limits(_stored(load_limits, old.limits, Limits()), limits, recurs=timing.recurs)
+        new["limits"] = revise_limits(_load_or_blank(load_limits, old.limits, Limits()), limits, recurs=timing.recurs)
     return old._replace(**new)
 
 
-def _stored(load: Callable[[Any], Any], stored: str | None, blank: object) -> Any:
+def _load_or_blank(load: Callable[[Any], Any], stored: str | None, blank: object) -> Any:
     """What is damaged counts as blank, so that an update can replace it."""
     try:
         return load(stored)
@@ -162,7 +164,7 @@ def check_requeue(value: Requeue) -> Requeue:
 
 
 def reference(id_or_key: object) -> int | str:
-    """The number in an id, or else the key. What can name no schedule becomes 0."""
+    """The number in an id, or else the key. Text that can be neither becomes 0, which no schedule has."""
     if not isinstance(id_or_key, str):
         raise InputError("invalid_rule", f"expected an id like 'sch-1' or a key, not {shown(id_or_key)}")
     if match := _ID.fullmatch(id_or_key.strip()):

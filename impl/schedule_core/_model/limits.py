@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
-from .checks import compact, whole_number
+from .checks import compact, either, whole_number
 from .errors import InputError, shown
 from .times import duration
 
@@ -58,8 +58,10 @@ def revise_limits(old: Limits, changes: Mapping[str, object], *, recurs: bool) -
 
 
 def _backoff(value: object) -> list[int]:
-    one = isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable)
-    steps = list(islice(value, MAX_BACKOFF_STEPS + 1)) if isinstance(value, Iterable) and not one else [value]
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+        steps = list(islice(value, MAX_BACKOFF_STEPS + 1))
+    else:
+        steps = [value]
     if not steps:
         raise InputError("invalid_rule", "backoff needs at least one delay, as in ['10s', '1m', '1h']")
     if len(steps) > MAX_BACKOFF_STEPS:
@@ -69,18 +71,11 @@ def _backoff(value: object) -> list[int]:
     return [duration(step, "backoff", least=0) for step in steps]
 
 
-def _catch_up(value: object) -> str | None:
-    word = value.strip().lower() if isinstance(value, str) else None
-    if word not in ("latest", "all"):
-        raise InputError("invalid_rule", f"catch_up must be 'latest' or 'all', not {shown(value)}")
-    return word if word == "all" else None
-
-
 _CHECKS: dict[str, Callable[[object], object]] = {
     "max_attempts": lambda value: whole_number(value, "max_attempts"),
     "timeout": lambda value: duration(value, "timeout"),
     "max_lateness": lambda value: duration(value, "max_lateness", least=0),
     "backoff": _backoff,
-    "catch_up": _catch_up,
+    "catch_up": lambda value: "all" if either(value, "catch_up", "latest", "all") == "all" else None,
     "spread": lambda value: duration(value, "spread", least=0) or None,
 }

@@ -64,7 +64,7 @@ class QueueRecord:
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """One that stands for many names no schedule, and a queue only if they all share it."""
+    """A problem that sums up many schedules has no `schedule_id`. It has a `queue` only if they all share one."""
 
     code: ProblemCode
     message: str

@@ -37,10 +37,7 @@ def in_order(wanted: Selection, order: object, *, after_id: object, after_time: 
     after = 0 if after_id is None else reference(after_id)
     if isinstance(after, str):
         raise InputError("invalid_rule", f"after_id must be an id like 'sch-1', not {shown(after_id)}")
-    word = order.strip().lower() if isinstance(order, str) else None
-    if word not in ("created", "next"):
-        raise InputError("invalid_rule", f"order must be 'created' or 'next', not {shown(order)}")
-    if word == "created":
+    if checks.either(order, "order", "created", "next") == "created":
         if after_time is not None:
             raise InputError("invalid_rule", "after_time goes with order='next'")
         return wanted._replace(after_id=after)

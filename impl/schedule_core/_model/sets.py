@@ -56,7 +56,7 @@ def timing_of(item: Defined) -> Timing:
 
 
 def has_ended(timing: Timing, now: int) -> bool:
-    """No occurrence is left."""
+    """Whether no occurrence is left."""
     try:
         timing.first(now)
     except InputError:
@@ -74,7 +74,7 @@ def differences(old: Definition, new: Definition) -> tuple[str, ...]:
 
 
 def _arguments(definition: Definition) -> dict[str, Any]:
-    """By the names that `create` has for them. What is damaged equals nothing that is sound."""
+    """A definition as `create`'s arguments. A damaged column is kept raw or left out, so that it shows as a change."""
     found = definition._asdict()
     for column in ("rule", "limits"):
         with suppress(ValueError, TypeError):

@@ -119,7 +119,10 @@ def _bounded(number: Any) -> float:
 
 
 def instant(value: object, name: str, zone: tzinfo | None, *, must_agree: bool = False, up: bool = True) -> int:
-    """A datetime or an RFC 3339 string, in milliseconds. A local time is read in `zone`."""
+    """A datetime or an RFC 3339 string, in milliseconds, rounded `up` or down. A local time is read in `zone`.
+
+    With `must_agree`, a time that has its own offset is refused unless `zone` has that offset then.
+    """
     finer = False  # there are digits beyond the microsecond
     if isinstance(value, str):
         value, finer = _parse(value, name)

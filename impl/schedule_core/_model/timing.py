@@ -30,7 +30,7 @@ class Timing(NamedTuple):
 
     @property
     def grid(self) -> object:
-        """Two rules with equal grids put their occurrences at the same times, as far as they go."""
+        """What decides the times of occurrences. It leaves out `until`, which only says where they end."""
         return (self.after, self.at, self.every, self.cron, self.start, self.cron and self.time_zone)
 
     def first(self, now: int) -> int:
@@ -75,7 +75,7 @@ class Timing(NamedTuple):
         return None if self.cron is None else _offset(self.time_zone, time // 1000)
 
     def relocated(self, stored: int, utc_offset: int | None) -> int:
-        """Where a cron line's occurrence lies by today's zone rules, given the offset, if known, that placed it."""
+        """Where a stored cron time belongs under today's zone rules. `utc_offset` is the one that it was found with."""
         assert self.cron is not None
         zone, offset = find_zone(self.time_zone), _offset(self.time_zone, stored // 1000)
         if crontab.follows_clock(self.cron) and crontab.latest(self.cron, zone, stored) == stored:
@@ -151,7 +151,7 @@ def parse_timing(
 
 
 def revise_timing(old: Timing, changes: Mapping[str, Any], min_interval: int) -> Timing:
-    """Lay `changes` over a rule. A new selector replaces the old one; None clears a field."""
+    """Apply `changes` to a rule. A new selector replaces the old one; None clears a field."""
     kept: dict[str, Any] = {name: value for name, value in old._asdict().items() if value is not None}
     for name in kept.keys() & {"after", "every"}:
         kept[name] /= 1000
@@ -163,7 +163,7 @@ def revise_timing(old: Timing, changes: Mapping[str, Any], min_interval: int) ->
         kept = {name: value for name, value in kept.items() if name not in dropped}
     given = {**kept, **changes}
     if given.get("at") is not None and not {"at", "time_zone"} <= changes.keys():
-        # An offset must agree with a zone that is given beside it, not with one given another time.
+        # An offset has to agree with the zone only if this one update gives both.
         zone = None if given.get("time_zone") is None else find_zone(given["time_zone"])
         timing = parse_timing(0, **{**given, "at": to_text(instant(given["at"], "at", zone)), "time_zone": None})
         return timing._replace(time_zone=None if zone is None else zone.key)

@@ -43,7 +43,7 @@ class Clock:
         return self._now is not None
 
     def wait_for(self, ms: int, patience: float) -> bool:
-        """Stay awake until the clock reads this. A sleep would overshoot. False if it has not within `patience`."""
+        """Spin until the clock reads `ms`, since a sleep would overshoot. False if `patience` seconds pass first."""
         deadline = monotonic() + patience
         while self.read() < ms:
             if monotonic() > deadline:

@@ -22,7 +22,7 @@ class ExitWatch:
         self._refused = False
 
     def start(self) -> None:
-        with suppress(RuntimeError):  # the main thread has ended already, so whoever starts now means to go on
+        with suppress(RuntimeError):  # the main thread has ended already, so there is nothing to watch for
             from concurrent.futures import ThreadPoolExecutor  # importing it, too, fails by then
 
             pool = ThreadPoolExecutor(1, "schedule-exit-watch")
@@ -33,7 +33,7 @@ class ExitWatch:
         return self._refused or (self._thread is not None and not self._thread.is_alive())
 
     def probe(self) -> bool:
-        """Like `has_begun`, but never a moment behind."""
+        """Like `has_begun`, but it asks the pool, which refuses work a moment before its thread ends."""
         try:
             if (pool := self._pool) is not None:
                 pool.submit(int)

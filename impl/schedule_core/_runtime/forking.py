@@ -11,7 +11,7 @@ import weakref
 
 
 class ForkAware:
-    """Subclasses call `watch(self)` once they are whole."""
+    """Subclasses call `watch(self)` once they are fully initialised."""
 
     def before_fork(self) -> None:
         """Runs in the parent, while no other thread is inside `no_fork`."""

@@ -16,8 +16,8 @@ from ..base import PATIENCE
 
 # Keepalives stop a firewall from forgetting a connection that waits in the pool.
 _DEFAULTS = {"connect_timeout": f"{PATIENCE:.0f}", "keepalives_idle": "60"}
-_PLACE = ("host", "port", "dbname")
-# In `options`, spaces part the words unless a backslash stands before them.
+_LOCATION = ("host", "port", "dbname")
+# In `options`, spaces separate the words unless a backslash stands before them.
 _SEARCH_PATH = re.compile(r"(?<!\S)(?:-c\s*|--)search[_-]path=((?:\\.|[^\s\\])*)", re.IGNORECASE)
 
 
@@ -37,13 +37,13 @@ def parse(url: str) -> Address:
     try:
         url, ours = _take(url, ("schema", "listen"))
         given: dict[str, Any] = conninfo_to_dict(url)
-        host, port, database = (given.get(part, "") for part in _PLACE)
-        # Messages quote these, and a slip in the URL can put some of the password in any of them.
+        host, port, database = (given.get(part, "") for part in _LOCATION)
+        # Messages quote these, and a mistake in the URL can put some of the password in any of them.
         quoted = "".join((host, database, given.get("service", ""), *ours.values()))
-        sound = re.fullmatch("[0-9,]*", port) and not re.search("[@=\0]", quoted)
+        valid = re.fullmatch("[0-9,]*", port) and not re.search("[@=\0]", quoted)
     except (psycopg.Error, ValueError):
-        sound = False  # and libpq's own message would quote the URL
-    if not sound:
+        valid = False  # and libpq's own message would quote the URL
+    if not valid:
         raise InputError(
             "invalid_rule",
             "the PostgreSQL URL is malformed: write postgresql://user:password@host:port/database?name=value, "
@@ -55,7 +55,7 @@ def parse(url: str) -> Address:
     inherited = _inherited(given)
     settings = {name: inherited.get(name, value) for name, value in _DEFAULTS.items()}
     if "service" in given or "service" in inherited:  # psycopg reads no service file, and would look up PGHOST
-        settings |= {name: inherited[name] for name in (*_PLACE, "hostaddr") if name in inherited}
+        settings |= {name: inherited[name] for name in (*_LOCATION, "hostaddr") if name in inherited}
     # Without a version, the name is 0.1's. A migration tells the two apart by it.
     settings |= {"fallback_application_name": f"schedule-core {VERSION}"} | given | {"client_encoding": "utf8"}
 
@@ -66,7 +66,7 @@ def parse(url: str) -> Address:
     if "schema" in ours:
         paths.append(identifier(ours["schema"]))
 
-    host, port, database = (settings.get(part, "") for part in _PLACE)
+    host, port, database = (settings.get(part, "") for part in _LOCATION)
     name = f"postgresql://{host}{port and ':'}{port}/{database}"
     return Address(name, settings, paths[-1] if paths else None, "listen" in ours)
 

@@ -26,7 +26,7 @@ _READERS: dict[int, Callable[[bytes], Any]] = {
 
 
 class Answer(NamedTuple):
-    """To the last of the statements that were sent together."""
+    """What the last statement gave, if several were sent together."""
 
     columns: Sequence[list[Any]]
     changed: int
@@ -61,14 +61,14 @@ class OwnChannel(Channel):
     psycopg has no such time-out, so this uses libpq's asynchronous calls, and does the waiting itself.
     """
 
-    def __init__(self, connection: psycopg.Connection[Any], each: str = "") -> None:
-        """`each` goes before all that is sent."""
+    def __init__(self, connection: psycopg.Connection[Any], prefix: str = "") -> None:
+        """`prefix` is SQL that is sent before every statement."""
         self._cursor = psycopg.ClientCursor(connection)
-        self._pgconn, self._each = connection.pgconn, each
+        self._pgconn, self._prefix = connection.pgconn, prefix
 
     def run(self, sql: str, parameters: Parameters | None = None, *, first: str = "") -> Answer:
         sql = sql if parameters is None else self._cursor.mogrify(sql, parameters)
-        self._pgconn.send_query((self._each + first + sql).encode())
+        self._pgconn.send_query((self._prefix + first + sql).encode())
         while self._pgconn.flush():
             self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
         last = None

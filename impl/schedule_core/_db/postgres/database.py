@@ -31,9 +31,9 @@ class Postgres(Database):
     def __init__(self, url: str) -> None:
         self._address = address.parse(url)
         self.name = self._address.name
-        self._callers = Pool(self._connect, self._reusable, size=6, patient=4)
+        self._callers = Pool(self._connect, self._reusable, size=6, lock_waiters=4)
         # Never lent to callers, so the worker keeps what it has opened even when the server is full.
-        self._workers = Pool(self._connect, self._reusable, size=2, patient=2)
+        self._workers = Pool(self._connect, self._reusable, size=2, lock_waiters=2)
         self._listener = Listener(self._connect, through_pooler=self._address.listen)
         super().__init__()
         self._idle = self._callers.idle
@@ -47,10 +47,10 @@ class Postgres(Database):
         """Refuse a database that we cannot use. Returns its identity, and the SQL that selects our schema."""
         path = self._address.search_path
         choose = "" if path is None else f"SELECT set_config('search_path', {quote(path)}, true);"
-        look = f"{choose} SELECT {_IDENTITY}, current_schema(), current_setting('server_encoding')"
+        query = f"{choose} SELECT {_IDENTITY}, current_schema(), current_setting('server_encoding')"
         try:
             with self._callers.borrow() as (connection, _):
-                identity, schema, encoding = OwnChannel(connection).run(look).row()
+                identity, schema, encoding = OwnChannel(connection).run(query).row()
         except psycopg.Error as error:
             raise self._mapped(error) from None
         if encoding not in _ENCODINGS:
@@ -82,15 +82,15 @@ class Postgres(Database):
         try:
             with (
                 pool.borrow() as (connection, loan),
-                transactions.own(connection, mode, self._search, patient=loan.patient) as session,
+                transactions.own(connection, mode, self._search, may_wait=loan.may_wait) as session,
             ):
                 yield session
         except psycopg.Error as error:
             if loan is not None and _is_cut(error):
-                self.drop_idle()  # the others are no better
+                self.drop_idle()  # they were probably cut too
                 if loan.reused and session is None:
                     raise Conflict("store_error", f"lost the connection to {self.name}") from None
-            if loan is not None and not loan.patient and isinstance(error, errors.LockNotAvailable):
+            if loan is not None and not loan.may_wait and isinstance(error, errors.LockNotAvailable):
                 pool.give_way()
                 raise Conflict("store_busy", str(self._mapped(error))) from None
             raise self._mapped(error) from None
@@ -100,9 +100,9 @@ class Postgres(Database):
         theirs, isolation = application.channel_for(connection), None
         try:
             # Unless it autocommits, this begins its transaction, which makes our part a savepoint.
-            look = f"SELECT {_IDENTITY}, current_setting('transaction_isolation')"
-            identity, isolation = theirs.run(look).row()
-            if identity != self._identity:  # ours changes when the server restarts
+            query = f"SELECT {_IDENTITY}, current_setting('transaction_isolation')"
+            identity, isolation = theirs.run(query).row()
+            if identity != self._identity:  # read ours again, since a restart of the server changes it
                 with self.session(Mode.READ) as ours:
                     (self._identity,) = ours.channel.run(f"SELECT {_IDENTITY}").row()
             if identity != self._identity:

@@ -6,13 +6,14 @@ which blocks nobody, named after the last number given out. A reader stops at th
 
 from ..._model.errors import ScheduleError
 from ..._runtime.clock import monotonic, sleep
+from .advisory import FIRST_MARK_TAG
 from .channel import Channel
 
 LOG_SEQUENCE = "schedule_events_seq_seq"
 
-# The top 16 bits of an advisory lock's name set ours apart from the application's, and from another schema's.
-_TAG = "((20000 + coalesce(CAST(CAST(to_regclass('schedule_events') AS oid) AS bigint), 0) % 9973) << 48)"
-# The view shows a role without the grant no number, just as if none had been given out.
+# Each schema's marks have a tag of their own.
+_TAG = f"(({FIRST_MARK_TAG} + coalesce(CAST(CAST(to_regclass('schedule_events') AS oid) AS bigint), 0) % 9973) << 48)"
+# To a role without the grant, the view looks as if no number had been given out.
 _LAST = """coalesce((SELECT last_value FROM pg_sequences
     WHERE schemaname = current_schema() AND sequencename = '{}'), 0)"""
 _GRANTED = "has_sequence_privilege(to_regclass('{}'), 'USAGE, SELECT') IS NOT FALSE"

@@ -15,14 +15,15 @@ from ..base import PATIENCE
 from ..migration import SETTLING, TURN_RETRY_INTERVAL, Changes, Migration
 from ..session import Rows, Session
 from ..tables import TABLES
-from . import transactions
+from . import advisory, transactions
 from .address import identifier
 from .application import channel_for
 from .pool import Connection
 from .session import DIALECT, PostgresSession
 
-_TURN = f"SELECT pg_try_advisory_xact_lock({19998 << 48} + CAST(CAST(to_regclass('schedule_meta') AS oid) AS bigint))"
-# Not every version has them all. The last two end the transaction of a process that has frozen or been killed.
+_TURN = f"""SELECT pg_try_advisory_xact_lock(
+    {advisory.MIGRATION} + CAST(CAST(to_regclass('schedule_meta') AS oid) AS bigint))"""
+# Not every version has them all. The 60 s limits end the transaction of a process that has frozen or been killed.
 _SETTINGS = {
     "statement_timeout": "0",
     "transaction_timeout": "0",
@@ -33,7 +34,7 @@ _SETTINGS = {
 }
 _SET = """SELECT set_config(name, given.value, true) FROM pg_settings
     JOIN json_each_text(%(settings)s) AS given ON given.key = name"""
-# Our own connections have a version in their name, and listen in other words. No row says which schema it uses.
+# Unlike 0.1's, our connections have a version in their name, and quote the channel. No row says which schema it uses.
 _OLD_CONNECTIONS = """SELECT pg_stat_clear_snapshot();
     SELECT concat('it is connected, as server process ', pid, ' from ' || host(client_addr)) FROM pg_stat_activity
     WHERE datname = current_database() AND pid <> pg_backend_pid()
@@ -69,7 +70,7 @@ class _Migration(Migration, Changes):
 
     def __init__(self, session: PostgresSession) -> None:
         self.session, self._run = session, session.channel.run
-        self._last: list[str] = []  # statements to run before the commit
+        self._before_commit: list[str] = []
 
     def read(self) -> AbstractContextManager[Session]:
         return nullcontext(self.session)
@@ -89,7 +90,7 @@ class _Migration(Migration, Changes):
             raise ScheduleError("store_error", f"only the role {owner}, which owns the tables, may change them")
         self._lock_tables()
         yield self
-        self._run("; ".join([*self._last, f"SELECT {transactions.SYNC}", "COMMIT"]))
+        self._run("; ".join([*self._before_commit, f"SELECT {transactions.SYNC}", "COMMIT"]))
 
     def _lock_tables(self) -> None:
         deadline = monotonic() + PATIENCE
@@ -107,8 +108,10 @@ class _Migration(Migration, Changes):
 
     def reshape(self, table: str, values: Mapping[str, str], dropped: Collection[str] = ()) -> None:
         for trigger, when in map(json.loads, self._run(_TRIGGERS, {"table": table}).column()):
-            self._run(f"ALTER TABLE {table} DISABLE TRIGGER {identifier(trigger)}")  # nothing happens to a schedule
-            self._last.append(f"ALTER TABLE {table} ENABLE {when} TRIGGER {identifier(trigger)}")
+            self._run(
+                f"ALTER TABLE {table} DISABLE TRIGGER {identifier(trigger)}"
+            )  # a migration is no change by a user
+            self._before_commit.append(f"ALTER TABLE {table} ENABLE {when} TRIGGER {identifier(trigger)}")
         old = self._run(_COLUMNS, {"table": table}).column()
         for name in (name for name in TABLES[table] if name not in old):
             kind = "bigint" if name == "place" else DIALECT.column_type(TABLES[table][name], name)

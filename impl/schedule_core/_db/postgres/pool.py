@@ -19,8 +19,8 @@ from .channel import notifications
 Connection = psycopg.Connection[Any]
 
 LONGEST_WAIT = 3 * PATIENCE  # seconds in the queue
-_PUT_BACK = PATIENCE / 2  # seconds for which newcomers pass a caller that has given way
-_GROWTH_PAUSE = 1.0  # seconds for which we make do with the connections that we have, once another was refused
+_GIVE_WAY_FOR = PATIENCE / 2  # seconds for which newcomers go before a caller that has given way
+_GROWTH_PAUSE = 1.0  # seconds for which no connection is opened, once the server has refused one
 
 
 @dataclass(eq=False)
@@ -31,19 +31,19 @@ class Loan:
     connection: Connection | None = None  # once served, None means that it may open one
     failure: psycopg.Error | None = None
     reused: bool = False  # so the server may have dropped it unnoticed
-    patient: bool = False  # it may keep its connection while it waits for a lock
+    may_wait: bool = False  # for a lock, keeping its connection meanwhile
 
 
 class Pool:
-    """At most `size` connections, of which only `patient` may wait for a lock, so that the rest keep moving.
+    """At most `size` connections, of which only `lock_waiters` may wait for a lock, so that the rest keep moving.
 
     Everything happens inside `no_fork`, so the child of a fork finds no lock held and nobody in the queue.
     """
 
     def __init__(
-        self, connect: Callable[[], Connection], reusable: Callable[[Connection], bool], *, size: int, patient: int
+        self, connect: Callable[[], Connection], reusable: Callable[[Connection], bool], *, size: int, lock_waiters: int
     ) -> None:
-        self._connect, self._reusable, self._size, self._patient = connect, reusable, size, patient
+        self._connect, self._reusable, self._size, self._lock_waiters = connect, reusable, size, lock_waiters
         self.idle: list[Connection] = []
         self._loans: list[Loan] = []
         self._queue: list[Loan] = []
@@ -55,7 +55,7 @@ class Pool:
     @contextmanager
     def borrow(self) -> Iterator[tuple[Connection, Loan]]:
         gave_way = vars(self._caller).pop("gave_way", False)
-        loan = Loan(place=monotonic() + (_PUT_BACK if gave_way else 0), thread=threading.get_ident())
+        loan = Loan(place=monotonic() + (_GIVE_WAY_FOR if gave_way else 0), thread=threading.get_ident())
         with no_fork:
             try:
                 yield self._acquire(loan), loan
@@ -97,8 +97,8 @@ class Pool:
                     raise
                 with self._lock:
                     # The server may only be full. If another caller has a connection, or is getting one, share that.
-                    hopeful = first_try and len(self._loans) > 1 and not isinstance(error, ConnectionTimeout)
-                    if not (hopeful or self.idle or any(other.connection for other in self._loans)):
+                    may_get_one = first_try and len(self._loans) > 1 and not isinstance(error, ConnectionTimeout)
+                    if not (may_get_one or self.idle or any(other.connection for other in self._loans)):
                         self._fail_queue(error)
                         raise
                     first_try = False
@@ -108,7 +108,7 @@ class Pool:
                     self._enqueue(loan)
 
     def _fail_queue(self, error: psycopg.Error) -> None:
-        """Or each caller in turn would wait out a time-out of its own."""
+        """Give every waiting caller this error. Otherwise each in turn would wait for its own time-out."""
         while self._queue:
             waiting = self._queue.pop()
             waiting.failure = error
@@ -127,7 +127,7 @@ class Pool:
     def _lend(self, loan: Loan) -> None:
         loan.connection = self.idle.pop() if self.idle else None
         loan.reused = loan.connection is not None
-        loan.patient = sum(other.patient for other in self._loans) < self._patient
+        loan.may_wait = sum(other.may_wait for other in self._loans) < self._lock_waiters
         self._loans.append(loan)
         loan.served.set()
 

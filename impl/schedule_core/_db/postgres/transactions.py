@@ -43,9 +43,9 @@ def search_only(schema: str) -> str:
 
 
 @contextmanager
-def own(connection: Connection, mode: Mode, search: str, *, patient: bool) -> Iterator[PostgresSession]:
+def own(connection: Connection, mode: Mode, search: str, *, may_wait: bool) -> Iterator[PostgresSession]:
     """A whole transaction, on a connection of ours. `search` is from `search_only`."""
-    settings = search + _set(lock_timeout=_milliseconds(LOCK_WAIT if patient else BRIEF_LOCK_WAIT), **PLANS)
+    settings = search + _set(lock_timeout=_milliseconds(LOCK_WAIT if may_wait else BRIEF_LOCK_WAIT), **PLANS)
     server = OwnChannel(connection, settings if mode is Mode.READ else "")
     try:
         if mode is Mode.READ:  # each statement is a transaction of its own, so there is none to end
@@ -61,11 +61,11 @@ def own(connection: Connection, mode: Mode, search: str, *, patient: bool) -> It
             session = _writer(server, f"BEGIN ISOLATION LEVEL READ COMMITTED; {settings}", f"{horizon.MARK}, {SYNC}")
         yield session
         # Commits that notify take turns under a lock, which is always worth waiting for.
-        session.finish("COMMIT" if patient else f"{_set(lock_timeout=_milliseconds(LOCK_WAIT))} COMMIT")
+        session.finish("COMMIT" if may_wait else f"{_set(lock_timeout=_milliseconds(LOCK_WAIT))} COMMIT")
     except Exception:
         if connection.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
             with suppress(psycopg.Error):
-                server.run("ROLLBACK")  # the connection is sound, and so worth keeping
+                server.run("ROLLBACK")  # so that the pool can keep the connection
         raise
 
 

@@ -30,6 +30,11 @@ class _RunColumns(NamedTuple):
     claimed_at: int | None = None
 
 
+class _Claim(NamedTuple):
+    attempt: int
+    at: int
+
+
 @dataclass(slots=True)
 class _History:
     """One schedule, as far as its log has been read. Pruning may have taken the beginning."""
@@ -38,13 +43,14 @@ class _History:
     recurs: bool = False
     last: StoredEntry | None = None
     attempts: int = 0  # at its present occurrence, as 0.1 counted them
-    run: tuple[int, int] | None = None  # the attempt in flight, and when it was claimed
+    run: _Claim | None = None  # in flight
     streak: int = 0
     gave_up_at: int | None = None
     set_aside_at: int | None = None
 
     @property
     def replays(self) -> bool:
+        """Whether `verify` can follow it under the new rules."""
         return self.kinds in (_SAME_FOR_ALL if self.recurs else _SAME_FOR_ONE_SHOTS)
 
     def read(self, entry: StoredEntry) -> _RunColumns | None:
@@ -59,7 +65,7 @@ class _History:
 
     def _run_columns(self, entry: StoredEntry) -> _RunColumns | None:
         if entry.kind == "claim":
-            self.run = self.attempts + 1, entry.at
+            self.run = _Claim(self.attempts + 1, entry.at)
             return _RunColumns(attempt=self.attempts + 1)
         if entry.kind == "missed":
             return _RunColumns("missed")
@@ -127,8 +133,7 @@ class _Writer:
         if any(trouble := (history.streak, history.gave_up_at, history.set_aside_at)):
             self._troubles.append((*trouble, id))
         if history.run is not None:
-            _, claimed_at = history.run
-            self._leases.append((claimed_at, id))
+            self._leases.append((history.run.at, id))
         if not history.replays:
             self._snapshots.append(place)
         if len(self._snapshots) >= _BATCH:

@@ -25,6 +25,7 @@ _EVENTS = {
         THEN '{"skipped_from":' || scheduled_at || '}' ELSE details END"""
 }
 
+_BEFORE_ANY_PLACE = -(2**63) + 1
 _NOT_CAST_ELSEWHERE = ("status", "queue", "claimed_by")  # one damaged row must not stop the migration
 _ROW = ", ".join(
     "$PLACE" if name == "place" else f"CAST({name} AS TEXT)" if name in _NOT_CAST_ELSEWHERE else value_of(name)
@@ -49,7 +50,7 @@ def run(changes: Changes, tx: Transaction) -> None:
     for index in INDEXES:
         tx.execute(index)
 
-    after = -(2**63) + 1
+    after = _BEFORE_ANY_PLACE
     while rows := [Row(*values) for values in tx.arrays(_BEGUN, after=after)]:
         for row in rows:
             try:
