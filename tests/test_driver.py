@@ -139,19 +139,20 @@ def test_after_a_clock_step_other_holders_get_two_polls_to_renew(db, registries,
 
 
 @pytest.mark.parametrize("patience", [10, 0.02], ids=["one long wait", "many refusals"])
-def test_after_a_long_lock_other_holders_get_time_to_renew(path, registries, host, monkeypatch, patience):
+def test_after_a_long_lock_other_holders_get_two_polls_to_renew(path, registries, host, monkeypatch, patience):
     holder = registries(path, lease=0.001)
     due(holder, "held")
     eventually(holder.claim)
     be_impatient(monkeypatch, patience)
-    readings = []
+    waiting = threading.Event()
     with write_lock(path):
-        registries(path, executor=host, poll=0.15, now=lambda: readings.append(0) or time.time())
-        eventually(lambda: len(readings) > 1)
-        time.sleep(0.6)
+        monkeypatch.setattr("schedule_core._db.sqlite.turns.sleep", lambda pause: waiting.set() or time.sleep(pause))
+        registries(path, executor=host, poll=0.15)
+        assert waiting.wait(20)
+        time.sleep(0.4)
         unlocked = time.monotonic()
     assert host.wait().attempt == 2
-    assert host.times[0] - unlocked >= 0.15
+    assert host.times[0] - unlocked >= 0.3
 
 
 def test_a_clock_that_never_stops_stepping_does_not_put_takeovers_off_for_ever(db, registries, host):

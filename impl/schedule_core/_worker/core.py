@@ -181,6 +181,8 @@ class Core:
             self._ledger.confirm_at(now.tick + FLUSH_TIME, receipt.claims)
             self._commands.append(Launch(receipt.claims))
             self._waiting, self._flush_at = self._waiting + len(receipt.claims), now.tick + FLUSH_TIME
+        if self._trouble.misses:  # the others may have been refused until this very moment
+            self._grace.begin(now)
         self._trouble.reset()
         if self._complained and not self._ledger.deferred:
             self._complained = False
