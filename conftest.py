@@ -160,6 +160,12 @@ def path(tmp_path):
 
 
 @pytest.fixture
+def no_pauses(monkeypatch):
+    """However slowly the test goes, SQLite's WAL is not moved into the file behind its back."""
+    monkeypatch.setattr("schedule_core._db.sqlite.wal.PAUSE", 3600)
+
+
+@pytest.fixture
 def fleet(tmp_path):
     with Fleet(tmp_path) as processes:
         yield processes

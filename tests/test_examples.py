@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -94,14 +94,16 @@ def test_an_order_that_is_rolled_back_leaves_no_reminder(tmp_path):
 @pytest.mark.slow
 def test_a_cron_job_runs_once_under_three_uvicorn_workers(tmp_path, registries):
     db = tmp_path / "schedules.db"
-    with serving(tmp_path, "uvicorn fastapi_app:app --workers 3 --fd {fd}") as (_, ask, printed):
+    command = "uvicorn fastapi_app:app --workers 3 --timeout-worker-healthcheck 60 --fd {fd}"
+    with serving(tmp_path, command) as (_, ask, printed):
         eventually(lambda: printed().count("startup complete") == 3, 60)
         assert datetime.fromisoformat(json.loads(ask("GET", "/report"))["next"]).hour in (7, 8)
-        # Rather than wait for nine o'clock, leave it one occurrence, at a whole minute that is soon.
-        reg = registries(db, min_interval=60)
-        due = (datetime.now(UTC) + timedelta(seconds=65)).replace(second=0, microsecond=0)
-        reg.update("report", cron="* * * * *", start=due, until=due)
+        # Rather than wait for nine o'clock, leave it one occurrence, at the minute that has just begun.
+        due = datetime.now(UTC).replace(second=0, microsecond=0)
+        reg = registries(db, min_interval=60, now=lambda: due.timestamp() - 1)
         ask("POST", "/report")
+        eventually(lambda: reg.get("sch-1").dispatch_count)
+        reg.update("report", cron="* * * * *", start=due, until=due)
         eventually(lambda: reg.get("sch-1").status == "dispatched", 120)
     runs = re.findall(r"sends the report for (.{19}[.\d]*\+00:00)", printed())
     assert len(set(runs)) == len(runs) == reg.get("sch-1").dispatch_count and str(due) in runs

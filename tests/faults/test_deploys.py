@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from schedule_core import AsyncScheduleRegistry, ScheduleRegistry, verify
+from schedule_core._worker import shell
 from tests.rigs.driving import drained, due
 from tests.rigs.processes import die, kill, worker
 from tests.rigs.stores import eventually
@@ -32,42 +33,53 @@ def test_deploys_that_interrupt_a_long_job_cost_it_nothing_and_hold_up_no_other(
 def ends_while_jobs_use_thread_pools(ledger, db):
     def execute(rec):
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(ledger.call, rec).result()
-            pool.submit(time.sleep, 1 if rec.prompt == "slow" else 0.02).result()
+            if rec.prompt == "slow":
+                pool.submit(linger, ledger, rec).result()
+                return
+            ledger.call(rec)
+            while True:  # until Python closes the pool
+                pool.submit(time.sleep, 0.02).result()
 
     logging.disable()
-    ScheduleRegistry(db, executor=execute)
-    ledger.wait("call", 10)
-    ledger.write("main ends", at=time.time())
+    ScheduleRegistry(db, executor=execute, concurrency=4)
+    ledger.wait("call", 4)
+    ledger.write("main ends")
 
 
-def test_once_the_program_begins_to_end_nothing_fails_and_nothing_more_is_claimed(path, fleet, ledger, registries):
-    registry = registries(path)
-    due(registry, "slow", *["mail"] * 500, max_attempts=1)
+def linger(ledger, rec):
+    """Keeps the program from ending, for long enough that a worker which went on would claim more."""
+    ledger.call(rec)
+    ledger.wait("main ends")
+    time.sleep(0.5)
+
+
+def test_once_the_program_begins_to_end_nothing_fails_and_nothing_more_is_claimed(path, fleet, registries):
+    due(registry := registries(path), "slow", *["mail"] * 50, max_attempts=1)
     fleet.run(ends_while_jobs_use_thread_pools, path)
-    assert registry.list(status="failed") == [] and len(registry.list()) > 300
-    last_claim = max(event.at for event in registry.events() if event.kind == "claim")
-    assert last_claim.timestamp() < ledger.read("main ends")[0]["at"] + 0.9, "it went on while the slow job was awaited"
+    assert [run.outcome for run in registry.runs() if run.prompt == "mail"] == ["interrupted"] * 3
     assert verify(path) == []
 
 
 def leaves_its_loop_while_jobs_use_threads(ledger, db):
     async def execute(rec):
-        await asyncio.to_thread(ledger.call, rec)
-        await asyncio.to_thread(time.sleep, 1 if rec.prompt == "slow" else 0.02)
+        if rec.prompt == "slow":
+            await asyncio.to_thread(linger, ledger, rec)
+        while rec.prompt == "mail":
+            await asyncio.to_thread(time.sleep, 0.02)
 
     async def main():
         await AsyncScheduleRegistry(db, executor=execute).start()
-        await asyncio.to_thread(ledger.wait, "call", 10)
+        await asyncio.to_thread(ledger.wait, "call")
+        ledger.write("main ends")
 
     logging.disable()
     asyncio.run(main())
 
 
 def test_nor_does_the_end_of_an_event_loop_fail_any(path, fleet, registries):
-    due(registry := registries(path), "slow", *["mail"] * 500, max_attempts=1)
+    due(registry := registries(path), "slow", *["mail"] * 50, max_attempts=1)
     fleet.run(leaves_its_loop_while_jobs_use_threads, path)
-    assert registry.list(status="failed") == [] and len(registry.list()) > 300
+    assert registry.list(status="failed") == [] and len(registry.list()) >= 50
 
 
 def goes_on_without_its_main_thread(ledger, db):
@@ -75,6 +87,7 @@ def goes_on_without_its_main_thread(ledger, db):
         ledger.wait("go on")
         registry.run_forever()
 
+    shell._SLOW_END = 0.1
     handler = logging.Handler()
     handler.emit = lambda record: ledger.write("warned", message=record.getMessage())
     logging.getLogger("schedule_core").addHandler(handler)
@@ -123,9 +136,9 @@ def test_a_claim_that_never_started_can_still_be_missed_after_a_crash(path, flee
     assert 1 <= len(host.calls) <= 8, "only those that had a slot count as started"
 
 
-def holds_a_thousand(ledger, db):
+def holds_a_thousand(ledger, db, seconds):
     async def execute(rec):
-        await asyncio.sleep(1)
+        await asyncio.sleep(seconds)
 
     asyncio.run(AsyncScheduleRegistry(db, executor=execute, concurrency=1000).run_forever())
 
@@ -134,9 +147,9 @@ def holds_a_thousand(ledger, db):
 def test_a_thousand_jobs_in_flight_through_three_kills_are_done_within_a_minute(path, fleet, registries):
     due(registry := registries(path), *["call"] * 1000, max_attempts=1)
     for kills in range(3):
-        process = fleet.start(holds_a_thousand, path)
-        eventually(lambda kills=kills: sum(rec.token > kills for rec in registry.list(status="running")) > 200)
+        process = fleet.start(holds_a_thousand, path, 3600)
+        eventually(lambda kills=kills: sum(rec.token > kills for rec in registry.list(status="running")) == 1000, 60)
         kill(process)
-    fleet.start(holds_a_thousand, path)
+    fleet.start(holds_a_thousand, path, 1)
     drained(registry, 60)
     assert registry.stats().counts["dispatched"] == 1000 and verify(path) == []

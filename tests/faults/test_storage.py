@@ -57,6 +57,7 @@ class FailingCommits:
                 raise ScheduleError("store_error", "the commit failed")
 
 
+@pytest.mark.usefixtures("no_pauses")  # an emptied WAL would have room for the outcome
 def test_a_full_disk_loses_nothing_and_the_driver_recovers_by_itself(small_disk, registries, host, complaints):
     path = small_disk / "schedules.db"
     registry = registries(path, executor=host, poll=0.02)
@@ -73,6 +74,7 @@ def test_a_full_disk_loses_nothing_and_the_driver_recovers_by_itself(small_disk,
     due(registry, "after")
     drained(registry)
     assert host.prompts == ["hold", "after"]
+    eventually(lambda: complaints()[1:])
     assert complaints() == [logging.ERROR, logging.WARNING]
     assert (verify(path), sql(path, "PRAGMA integrity_check")) == ([], [("ok",)])
 
@@ -94,7 +96,7 @@ def meets_a_read_only_file(ledger):
         assert (calls, [rec.prompt for rec in registry.list()]) == ([], ["x"])
         for file in folder.glob("schedules.db*"):
             file.chmod(0o700)
-        drained(registry, 5)
+        drained(registry)
     assert (len(calls), verify(path)) == (1, [])
     shutil.rmtree(folder)
 
@@ -124,6 +126,7 @@ def test_a_lock_held_across_a_completion_repeats_the_write_and_not_the_executor(
 
 def test_dispose_returns_though_the_store_is_locked(path, registries, host, monkeypatch):
     monkeypatch.setattr("schedule_core._db.sqlite.database.PATIENCE", HOUR)
+    monkeypatch.setattr("schedule_core._worker.shell._LAST_WRITE", 0.05)
     registry = registries(path, executor=host)
     due(registry, "hold")
     host.wait()
@@ -159,13 +162,29 @@ def test_an_outcome_that_a_sweep_could_not_store_is_stored_later(db, registries)
     assert kinds(registry, id) == ["create", "run_now", "claim", "dispatch"]
 
 
-@pytest.mark.parametrize("rows", [20_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
-def test_a_huge_create_many_costs_no_live_worker_its_lease(path, registries, host, rows):
-    registry = registries(path, executor=host, lease=0.25 + rows / 500_000, poll=0.5)
+def test_a_create_many_that_outlasts_a_lease_costs_no_live_worker_its_own(path, registries, host):
+    def now():  # it is called under the write lock
+        if not readings:  # the rival starts only now, since a busy machine might not keep so short a lease
+            registries(path, executor=host, lease=0.3, poll=HOUR, now=lambda: readings.append(0) or time.time())
+            eventually(lambda: len(readings) > 1 and not registry.get(id).running)
+            time.sleep(0.2)
+        return time.time()
+
+    registry, readings = registries(path, executor=host, lease=0.3), []
     (id,) = due(registry, "hold")
     host.wait()
-    registries(path, executor=host, poll=0.5)
-    registries(path).create_many({"prompt": "x", "after": HOUR, "key": f"k{n}"} for n in range(rows))
+    registries(path, now=now).create_many({"prompt": "x", "after": HOUR} for _ in range(1000))
+    eventually(lambda: len(registry.workers()) == 2 and registry.get(id).running)
+    assert kinds(registry, id) == ["create", "claim"]
+
+
+@pytest.mark.slow
+def test_nor_does_one_of_a_million_rows(path, registries, host):
+    registry = registries(path, executor=host, lease=3)
+    (id,) = due(registry, "hold")
+    host.wait()
+    registries(path, executor=host, lease=3)
+    registries(path).create_many({"prompt": "x", "after": HOUR, "key": f"k{n}"} for n in range(1_000_000))
     lease_until = registry.get(id).lease_until
     eventually(lambda: registry.get(id).lease_until != lease_until)
     assert kinds(registry, id) == ["create", "claim"]

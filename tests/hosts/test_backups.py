@@ -53,6 +53,7 @@ def test_a_process_that_archives_its_own_folder_loses_nothing(path, fleet, regis
     assert verify(path) == []
 
 
+@pytest.mark.usefixtures("no_pauses")
 def test_without_locks_that_last_a_write_after_an_archive_is_refused_and_not_lost(path, registries, monkeypatch):
     monkeypatch.setattr(locks, "AVAILABLE", False)
     registry = registries(path)
@@ -65,6 +66,7 @@ def test_without_locks_that_last_a_write_after_an_archive_is_refused_and_not_los
 
 
 @linux
+@pytest.mark.usefixtures("no_pauses")
 def test_an_archive_in_the_middle_of_a_write_lets_no_other_writer_in(path, registries):
     answers = []
 
@@ -140,7 +142,7 @@ def opens_many(ledger, folder, shared):
                 registry.create("x", after=HOUR, connection=app)
                 app.commit()
         ScheduleRegistry(path).list()  # and never disposed
-    eventually(lambda: usage() == before, 5)
+    eventually(lambda: usage() == before)
 
 
 @linux
@@ -163,7 +165,7 @@ def rows_in_a_copy(path):
 def test_once_writes_pause_the_file_is_complete_by_itself_even_with_no_worker(path, registries):
     registry = registries(path)
     registry.create("x", after=HOUR)
-    eventually(lambda: rows_in_a_copy(path) == 1, 10)
+    eventually(lambda: rows_in_a_copy(path) == 1)
 
 
 def test_so_it_is_after_a_slow_transaction_of_the_applications(path, registries, monkeypatch):
@@ -173,7 +175,7 @@ def test_so_it_is_after_a_slow_transaction_of_the_applications(path, registries,
         registry.create("x", after=HOUR, connection=app)
         time.sleep(0.2)  # several pauses, in which there is nothing to move yet
         app.commit()
-        eventually(lambda: rows_in_a_copy(path) == 1, 10)
+        eventually(lambda: rows_in_a_copy(path) == 1)
 
 
 def creates_and_ends(ledger, path, ending):
@@ -186,9 +188,9 @@ def creates_and_ends(ledger, path, ending):
 def test_so_it_is_after_a_write_by_a_process_that_has_ended(path, fleet, registries, ending, monkeypatch):
     monkeypatch.setattr("schedule_core._db.sqlite.wal.PAUSE", 0.02)
     registries(path, executor=print if ending == "killed" else None, poll=0.02)
-    eventually(lambda: rows_in_a_copy(path) == 0, 10)
+    eventually(lambda: rows_in_a_copy(path) == 0)
     fleet.start(creates_and_ends, path, ending).wait(60)
-    eventually(lambda: rows_in_a_copy(path) == 1, 10)
+    eventually(lambda: rows_in_a_copy(path) == 1)
 
 
 def test_a_program_that_never_disposes_leaves_one_complete_file(path, fleet):

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from schedule_core import ScheduleError, ScheduleRegistry, verify
+from schedule_core._db.sqlite import wal
 from schedule_core._db.sqlite.files import uri
 from tests.rigs.processes import kill
 from tests.rigs.stores import connect, eventually, sql
@@ -19,7 +20,7 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's open f
 
 
 @pytest.fixture(autouse=True)
-def quick_refusals(monkeypatch):
+def quick_refusals(monkeypatch, no_pauses):
     monkeypatch.setattr("schedule_core._db.sqlite.connection.OPENING_WAIT", 0.05)
 
 
@@ -112,6 +113,7 @@ def test_a_quiet_file_that_is_overwritten_in_place_is_not_harmed(path, live, bac
 
 
 def holds_open(ledger, path):
+    wal.PAUSE = HOUR  # or a checkpoint could notice before it is told to go on
     with ScheduleRegistry(path) as registry:
         registry.create("theirs", after=HOUR)
         ledger.write("ready")

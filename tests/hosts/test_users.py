@@ -37,7 +37,7 @@ def claims_and_dies(ledger, path, user):
         eventually(registry.claim)  # so that all is imported while it can still be read
     os.setgid(user)
     os.setuid(user)
-    eventually(ScheduleRegistry(path, lease=HOUR).claim, 5)
+    eventually(ScheduleRegistry(path, lease=HOUR).claim)
     die()
 
 

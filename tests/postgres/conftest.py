@@ -33,5 +33,6 @@ def own_server():
 
 
 @pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(channel, "SILENCE", 1)
+def be_impatient(monkeypatch):
+    """Call it as late as can be: on a loaded machine, a sound server can take this long to make the tables."""
+    return lambda: monkeypatch.setattr(channel, "SILENCE", 1)

@@ -48,7 +48,7 @@ def test_a_claim_survives_a_crash_of_a_server_that_commits_lazily(own_server, re
 
 @FAULTS
 def test_a_worker_that_is_cut_off_loses_its_lease_by_expiry_and_comes_back(
-    url, proxy, registries, clock, impatient, caplog, fault
+    url, proxy, registries, clock, be_impatient, caplog, fault
 ):
     ran, finish = SimpleQueue(), threading.Event()
 
@@ -59,6 +59,7 @@ def test_a_worker_that_is_cut_off_loses_its_lease_by_expiry_and_comes_back(
     other = registries(url, now=clock)
     other.create("contested", after=1)
     clock.advance(1)
+    be_impatient()
     worker = registries(proxy.url(url) + "&connect_timeout=2", now=clock, executor=execute, poll=0.05)
     stale = ran.get(timeout=20)
     proxy.cut(fault)
@@ -78,10 +79,11 @@ def test_a_worker_that_is_cut_off_loses_its_lease_by_expiry_and_comes_back(
 
 
 @FAULTS
-def test_rows_locked_by_a_worker_that_is_cut_off_come_free(url, proxy, registries, clock, impatient, fault):
+def test_rows_locked_by_a_worker_that_is_cut_off_come_free(url, proxy, registries, clock, be_impatient, fault):
     worker, other = registries(proxy.url(url), now=clock), registries(url, now=clock)
     other.create("x", after=1)
     clock.advance(1)
+    be_impatient()
     proxy.cut_at("COMMIT\0", fault, delivered=False)
     with pytest.raises(ScheduleError) as caught:
         worker.claim()
@@ -90,8 +92,9 @@ def test_rows_locked_by_a_worker_that_is_cut_off_come_free(url, proxy, registrie
     assert [record.token for record in patiently(other.claim)] == [1]
 
 
-def test_a_commit_whose_answer_is_lost_is_reported_and_not_repeated(url, proxy, registries, impatient):
+def test_a_commit_whose_answer_is_lost_is_reported_and_not_repeated(url, proxy, registries, be_impatient):
     registry = registries(proxy.url(url))
+    be_impatient()
     proxy.cut_at("COMMIT\0", "silence", delivered=True)
     with pytest.raises(ScheduleError, match="no answer"):
         registry.create("x", after=60)
@@ -100,8 +103,10 @@ def test_a_commit_whose_answer_is_lost_is_reported_and_not_repeated(url, proxy, 
 
 
 @pytest.mark.slow
-def test_a_listener_that_hears_only_silence_connects_again(url, proxy, registries, impatient):
-    registries(proxy.url(url) + "&application_name=deaf", executor=print, poll=3600)
+def test_a_listener_that_hears_only_silence_connects_again(url, proxy, registries, be_impatient):
+    registry = registries(proxy.url(url) + "&application_name=deaf", executor=print, poll=3600, autostart=False)
+    be_impatient()
+    registry.start()
     query = "SELECT pid FROM pg_stat_activity WHERE application_name = 'deaf' AND query LIKE 'LISTEN%'"
     before = eventually(lambda: set(sql(url, query)))
     proxy.cut("silence")
@@ -110,13 +115,16 @@ def test_a_listener_that_hears_only_silence_connects_again(url, proxy, registrie
 
 
 @pytest.mark.slow
-def test_a_long_answer_is_not_taken_for_silence(url, registries, impatient):
+def test_a_long_answer_is_not_taken_for_silence(url, registries, be_impatient):
     trickle = "SELECT repeat('x', 20000) || pg_sleep(0.1) FROM generate_series(1, 16)"
-    assert len(registries(url)._store.read(lambda tx: tx.column(trickle))) == 16
+    registry = registries(url)
+    be_impatient()
+    assert len(registry._store.read(lambda tx: tx.column(trickle))) == 16
 
 
-def test_silence_is_noticed_while_a_large_statement_is_being_sent(url, proxy, registries, impatient):
+def test_silence_is_noticed_while_a_large_statement_is_being_sent(url, proxy, registries, be_impatient):
     registry = registries(proxy.url(url))
+    be_impatient()
     proxy.cut_at("first of many", "silence", delivered=False)
     with pytest.raises(ScheduleError, match="no answer"):
         registry.create_many([{"prompt": "first of many", "after": 60, "payload": "x" * 50_000}] * 100)

@@ -24,25 +24,29 @@ def test_nothing_is_lost_or_early(own_server, registries, tmp_path, reached, cou
     library = next(iter(glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")), None)
     if library is None:
         pytest.skip("faketime is not installed")
-    url, log = own_server.new_store(), tmp_path / "log"
+    url, log, sign = own_server.new_store(), tmp_path / "log", tmp_path / "crashed"
     files = [tmp_path / f"runs{error}" for error in ERRORS]
     with ExitStack() as stack:
         workers = []
         for error, file in zip(ERRORS, files, strict=True):
             file.touch()
             fake = {"LD_PRELOAD": library, "FAKETIME": f"{error:+}", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
-            command = [sys.executable, Path(__file__).with_name("fleet_worker.py"), url, file, str(span)]
+            command = [sys.executable, Path(__file__).with_name("fleet_worker.py"), url, file, str(span), sign]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stack.enter_context(log.open("a"))}
             workers.append(stack.enter_context(subprocess.Popen(command, env=os.environ | fake, **pipes)))
         for error, worker in zip(ERRORS, workers, strict=True):
             assert float(worker.stdout.readline()) - time.time() == pytest.approx(error, abs=60)
 
-        registry, offset = registries(url), time.time() - time.monotonic()
-        ids = registry.create_many({"prompt": "x", "after": 0.1 + span * n / count} for n in range(count))
+        registry, tick = registries(url), time.monotonic()
+        offset = time.time() - tick  # in this order, a pause between the two cannot make a run look early
+        ids = registry.create_many(
+            {"prompt": "late" if n > 0.9 * count else "x", "after": 0.1 + span * n / count} for n in range(count)
+        )
         registry.create("within reach of a clock that is a day ahead", after=3600)
         eventually(lambda: sum(file.stat().st_size for file in files) > count * 4, 120)
         own_server.crash()
         crashed = time.monotonic()
+        sign.touch()
         eventually(lambda: log.read_text().count("cannot work") >= len(workers))
         own_server.start()
         while registry.list(limit=2)[1:]:

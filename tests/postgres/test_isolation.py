@@ -2,16 +2,21 @@
 
 import time
 from collections import Counter
+from datetime import timedelta
 
 import psycopg
 import pytest
 
 from schedule_core import ScheduleRegistry, verify
+from schedule_core._worker.core import Core
+from schedule_core._worker.protocol import Now, Settings, Sleep, Start
 from tests.rigs.driving import Host, drained, due, kinds
 from tests.rigs.processes import Fleet, kill, line_up, worker
 from tests.rigs.stores import eventually, sql
 
 pytestmark = pytest.mark.postgres
+
+LEASE = timedelta(seconds=60)
 
 
 @pytest.fixture
@@ -23,28 +28,55 @@ def host():
 @pytest.mark.parametrize("ending", ["commit", "rollback"])
 @pytest.mark.parametrize("runs_on", [True, False], ids=["its renewal waits", "its outcome waits"])
 def test_an_open_transaction_on_a_running_schedule_holds_up_only_that_one(
-    url, registries, application, host, runs_on, ending
+    url, registries, application, host, clock, runs_on, ending
 ):
-    victim_host = Host()
-    registry = registries(url, executor=lambda rec: (victim_host if rec.key else host)(rec), lease=1.5, poll=0.3)
+    victim_host, rival = Host(), registries(url, now=clock)
+    registry = registries(url, executor=lambda rec: (victim_host if rec.key else host)(rec), now=clock, poll=0.02)
     victim, neighbour = registry.create("hold", after=0, key="victim").id, registry.create("hold", after=0).id
     victim_host.wait(), host.wait()
-    registries(url, executor=(rival := Host()), poll=0.3, queues=["default"], concurrency=1)
     assert registry.delete(victim, connection=application)
     if not runs_on:
         victim_host.let_go.set()
-    eventually(lambda: not registry.get(victim).running)  # its lease has run out
     for _ in range(3):
-        (quick,) = due(registry, "quick")
-        eventually(lambda quick=quick: registry.get(quick).status == "dispatched", timeout=5)
-        time.sleep(0.3)
+        clock.advance(40)
+        eventually(lambda: registry.get(neighbour).lease_until == clock.now + LEASE)
+        quick = registry.create("quick", after=0).id
+        eventually(lambda quick=quick: registry.get(quick).status == "dispatched")
+        assert rival.claim() == []
+    assert not registry.get(victim).running  # its lease has run out
     getattr(application, ending)()
-    time.sleep(0.4)
+    if runs_on and ending == "rollback":
+        eventually(lambda: registry.get(victim).running)
     victim_host.let_go.set(), host.let_go.set()
     drained(registry)
-    assert kinds(registry, neighbour) == ["create", "claim", "dispatch"] and "hold" not in rival.prompts
+    assert kinds(registry, neighbour) == ["create", "claim", "dispatch"]
     assert kinds(registry, victim) == ["create", "claim", "delete" if ending == "commit" else "dispatch"]
     assert verify(url) == []
+
+
+def test_a_holder_whose_row_was_locked_gets_time_to_renew_once_it_is_free(url, registries, application, clock):
+    """The rival's core is turned by hand, so that no load on the machine can use that time up."""
+
+    def live(seconds):
+        end = clock() + seconds
+        while clock() < end:
+            request = core.decide(now := Now(clock(), clock() * 1000))[-1]
+            if isinstance(request, Sleep):
+                clock.advance(request.seconds)
+            else:
+                core.hear(rival.ask(request), now)
+
+    holder, rival = registries(url, now=clock), registries(url, now=clock)._worker.client
+    id = holder.create("x", after=0).id
+    assert holder.claim() and holder.delete(id, connection=application)
+    core = Core(Settings(slots=1, lease=rival.lease, poll=10), ["default"])
+    core.hear(Start(), Now(clock(), clock() * 1000))
+    live(100)
+    application.rollback()
+    live(10)
+    assert kinds(holder, id) == ["create", "claim"]
+    live(10)
+    assert kinds(holder, id) == ["create", "claim", "expired", "claim"]
 
 
 def test_work_that_is_due_but_locked_holds_up_nothing_and_runs_once_it_is_free(url, registries, application, host):
@@ -73,7 +105,7 @@ def test_only_work_that_is_due_soon_is_announced(url, registries, application):
 def calls_an_api(ledger, url):
     def execute(rec):
         ledger.write("step", by=1, id=rec.id)
-        time.sleep(0.005)
+        ledger.wait("step", 3) if rec.prompt == "first" else time.sleep(0.005)
         ledger.write("step", by=-1)
 
     with ScheduleRegistry(url, executor=execute, autostart=False) as registry:
@@ -85,7 +117,7 @@ def calls_an_api(ledger, url):
 def test_processes_that_race_for_a_limited_queue_never_exceed_it(url, registries, tmp_path):
     registry = registries(url)
     registry.set_queue("default", limit=3)
-    due(registry, *["call"] * 150)
+    due(registry, *["first"] * 3, *["call"] * 147)
     with Fleet(tmp_path) as fleet:
         fleet.together(4, calls_an_api, url, timeout=120)
     running = peak = 0

@@ -138,8 +138,9 @@ def test_callers_that_wait_for_one_row_do_not_hold_up_the_rest(url, registries, 
 
 
 @pytest.mark.parametrize("fault", ["reset", pytest.param("silence", marks=pytest.mark.slow)])
-def test_all_in_the_queue_hear_that_the_server_is_out_of_reach(url, proxy, registries, impatient, fault):
+def test_all_in_the_queue_hear_that_the_server_is_out_of_reach(url, proxy, registries, be_impatient, fault):
     registry = registries(f"{proxy.url(url)}&connect_timeout=2")
+    be_impatient()
     proxy.cut(fault)
     with ThreadPoolExecutor(150) as threads:  # were each to wait out its own time-out, the last would be store_busy
         calls = [threads.submit(registry.list) for _ in range(150)]

@@ -185,7 +185,9 @@ async def test_a_task_that_is_cancelled_before_its_first_step_gives_its_lease_ba
 
 @pytest.mark.parametrize("driven", [True, False], ids=["driver", "sweep"])
 @on_a_loop
-async def test_dispose_cancels_a_coroutine_that_outlasts_it_and_the_work_is_kept(driven, opened, clock):
+async def test_dispose_cancels_a_coroutine_that_outlasts_it_and_the_work_is_kept(driven, opened, monkeypatch):
+    for module in ("shell", "shutdown"):  # so that it has time to clean up, however busy the machine is
+        monkeypatch.setattr(f"schedule_core._worker.{module}.CANCEL_TIME", 30)
     stuck = Stuck()
     async with opened(executor=stuck, autostart=driven) as reg:
         await reg.run_now((await reg.create("p", after=1)).id)
@@ -274,7 +276,7 @@ def test_a_coroutine_from_a_plain_executor_is_not_reported_as_a_thread_past_its_
                 ended.set()
 
         async with AsyncScheduleRegistry(path, executor=lambda rec: hang()) as reg:
-            await reg.create("hang", after=0, timeout=0.1, max_attempts=1)
+            await reg.create("hang", after=0, timeout=1, max_attempts=1)
             await ended.wait()
 
     asyncio.run(main())

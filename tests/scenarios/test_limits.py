@@ -79,7 +79,7 @@ def test_a_thread_that_overruns_keeps_its_slot_and_lease_and_its_outcome_counts(
     slow, behind = reg.create("slow", after=1, timeout=0.02), reg.create("behind", after=2)
     clock.advance(2)
     reg.start()
-    eventually(lambda: "timeout" in kinds(reg, slow.id))
+    eventually(lambda: host.runs and "timeout" in kinds(reg, slow.id))
     assert reg.get(slow.id).claimed_by and len(host.runs) == 1
     release.set()
     eventually(lambda: reg.get(behind.id).status == "dispatched")
