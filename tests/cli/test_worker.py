@@ -98,7 +98,7 @@ def test_the_shells_own_echo_does_not_reinterpret_arguments(cli, reg, job):
 
 def test_pwsh_runs_where_it_is_installed(cli, reg, tmp_path):
     (tmp_path / "bin").mkdir()
-    cli("add", "x", "--after", "1ms", "--max-attempts", "9", "--pwsh", "Get-Date | Out-File 'a b'")
+    cli("add", "x", "--after", "1ms", "--max-attempts", "9", "--backoff", "1h", "--pwsh", "Get-Date | Out-File 'a b'")
     cli.worker(PATH=str(tmp_path / "bin"))
     assert "'pwsh'" in eventually(lambda: reg.get("sch-1").last_error)
     (tmp_path / "draft").write_text('#!/bin/sh\nprintf "%s\\n" "$@" > seen\n')
@@ -153,6 +153,7 @@ def test_the_next_run_waits_for_a_command_whose_guard_is(cli, reg, job, tmp_path
     first = cli.worker()
     old, guard = pids(tmp_path / "pids-1")
     first.process.send_signal(signal.SIGSTOP)
+    os.waitpid(first.process.pid, os.WUNTRACED)  # or it could still see its guard die, and end the command
     os.kill(guard, fate)
     first.process.kill()
     try:
@@ -167,8 +168,9 @@ def test_the_next_run_waits_for_a_command_whose_guard_is(cli, reg, job, tmp_path
 
 
 def test_a_command_ends_with_its_guard(cli, reg, job, tmp_path):
-    id = job(f"sleep 0.1; {HELD}")
-    cli.worker()
+    id = job(f"echo begun; {HELD}")
+    worker = cli.worker()
+    eventually(lambda: "sch-1 | begun" in worker.err)  # by then the guard has told the worker of the command
     process, guard = pids(tmp_path / "pids-1")
     os.kill(guard, signal.SIGKILL)
     assert "guarded the command died" in finished(reg, id).last_error
@@ -182,6 +184,8 @@ def test_a_signal_lets_running_work_end_and_starts_no_more(cli, reg, job, tmp_pa
     pids(tmp_path / "pids-1")
     os.killpg(worker.process.pid, number)  # as a terminal would
     eventually(lambda: "stopping" in worker.err)
+    with pytest.raises(subprocess.TimeoutExpired):
+        worker.process.wait(1)
     (tmp_path / "go").touch()
     assert worker.process.wait(30) == 0
     assert (reg.get(running).status, reg.get(waiting).status) == ("dispatched", "overdue")
@@ -287,7 +291,7 @@ def test_a_reminder_that_nobody_reads_is_not_lost(cli, reg):
 
 def test_a_notifier_gets_json_on_its_input_until_it_accepts(cli, reg, tmp_path):
     prompt = "$(touch x) `touch x` '\"\n\u4f60" * 10_000  # more than a pipe holds
-    record = reg.create(prompt, after=SOON, payload={"chat": 7})
+    record = reg.create(prompt, after=SOON, payload={"chat": 7}, backoff="1h")
     cli.worker("--notify", '[ $SCHEDULE_ATTEMPT = 2 ] && cat > seen && echo "$#" > count')
     assert "exit code 1" in eventually(lambda: reg.get(record.id).last_error)
     reg.run_now(record.id)

@@ -51,7 +51,7 @@ def test_a_slow_sync_task_never_blocks_the_loop_that_async_tasks_share_with_the_
 def test_without_a_loop_async_tasks_share_one_and_are_cancelled_at_their_timeout(app, caplog, mixed):
     loops = SimpleQueue()
 
-    @app.task(timeout=0.1, max_attempts=1)
+    @app.task(timeout=1 if mixed else 0.1, max_attempts=1)  # a thread needs time to hand the coroutine over
     async def hang():
         try:
             await asyncio.Event().wait()
