@@ -1,10 +1,14 @@
 """`stats`, `prune`, `retention` and `on_event`."""
 
 import logging
+from contextlib import closing
 from datetime import timedelta
 
+import pytest
+
 from schedule_core import verify
-from tests.rigs.stores import eventually
+from schedule_core._store import prune
+from tests.rigs.stores import connect, eventually
 from tests.scenarios.kit import DAY, HOUR, kinds, prompts, t
 
 
@@ -60,6 +64,48 @@ def test_ids_and_log_numbers_are_not_reused_after_a_prune(reg, clock):
     last, progress = reg.events()[-1].seq, []
     assert reg.prune(0, progress=progress.append) == sum(progress) == 600 and reg.events() == []
     assert reg.create("p", after=1).id == "sch-601" and reg.events("sch-601")[0].seq > last
+
+
+def test_a_prune_does_not_look_again_at_what_had_nothing_to_prune(reg, clock, monkeypatch):
+    def looked_at(age, **options):
+        reg.prune(age, progress=(counts := []).append, **options)
+        return sum(counts)
+
+    monkeypatch.setattr(prune, "_WINDOW", 4)
+    ids = reg.create_many([{"prompt": "p", "after": 100 * DAY, "created_by": "ann"}] * 20)
+    assert looked_at(DAY) == 0
+    clock.advance(DAY)
+    assert [looked_at(DAY, created_by="bob"), looked_at(DAY), looked_at(DAY), looked_at(0)] == [0, 20, 0, 0]
+    reg.delete(ids[0])
+    assert reg.prune(DAY) == 0
+    clock.advance(DAY)
+    assert reg.prune(DAY) == 1
+
+
+def test_entries_from_a_false_future_hold_up_no_prune_and_go_in_their_turn(reg, clock, monkeypatch):
+    monkeypatch.setattr(prune, "_WINDOW", 2)
+    clock.advance(100 * DAY)
+    for _ in range(3):
+        reg.delete(reg.create("ahead", after=1).id)
+    clock.rewind(100 * DAY)
+    reg.delete(reg.create("after the correction", after=1).id)
+    clock.advance(DAY)
+    assert reg.prune(DAY) == 1
+    clock.advance(100 * DAY)
+    assert reg.prune(DAY) == 3
+
+
+@pytest.mark.postgres
+def test_a_prune_leaves_what_an_application_has_locked_for_the_next_one(server, registries):
+    reg = registries(db := server.new_store())
+    finished, free, paused = reg.create_many([{"prompt": "p", "after": DAY}] * 3)
+    reg.delete(finished), reg.delete(free), reg.pause(paused)
+    with closing(connect(db)) as application:
+        application.execute("SELECT 1 FROM schedules WHERE id IN (1, 3) FOR KEY SHARE")
+        assert reg.prune(0) == 1
+        assert (kinds(reg, finished), kinds(reg, paused)) == (["create", "delete"], ["create", "pause"])
+        application.rollback()
+    assert reg.prune(0) == 1 and kinds(reg) == ["snapshot"] and verify(db) == []
 
 
 def test_retention_prunes_by_itself_and_only_if_asked_for(worker, host, clock):

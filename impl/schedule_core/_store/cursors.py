@@ -10,6 +10,7 @@ from .store import Store
 from .transaction import Transaction
 
 ABANDONED = 7 * 86_400_000  # a cursor that nobody has read for this long no longer holds back a prune
+OURS = " "  # begins the name of a cursor that holds back no prune. A user's names are stripped, so none of them does
 STRIDE = 20_000  # entries that one statement goes through
 _REFRESH = 3_600_000  # how often a reader with nothing to read says that it is still there
 
@@ -52,9 +53,20 @@ def ensure(tx: Transaction, name: str, passed: int) -> None:
     tx.execute(sql, name=name, passed=passed)
 
 
+def position(tx: Transaction, name: str) -> int:
+    seq: int = max(tx.column("SELECT passed FROM schedule_cursors WHERE name = $name", name=name), default=0)
+    return seq
+
+
+def put(tx: Transaction, name: str, passed: int) -> None:
+    sql = """INSERT INTO schedule_cursors (name, passed, used_at) VALUES ($name, $passed, $now)
+        ON CONFLICT (name) DO UPDATE SET passed = excluded.passed, used_at = excluded.used_at"""
+    tx.execute(sql, name=name, passed=passed)
+
+
 def passed_by_all(tx: Transaction, at_most: int) -> int:
     """The last entry that every cursor in use has passed."""
-    sql = f"SELECT passed FROM schedule_cursors WHERE abs($now - used_at) < {ABANDONED}"
+    sql = f"SELECT passed FROM schedule_cursors WHERE abs($now - used_at) < {ABANDONED} AND name NOT LIKE '{OURS}%'"
     return min([at_most, *map(int, tx.column(sql))])
 
 

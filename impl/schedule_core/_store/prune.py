@@ -1,6 +1,11 @@
-"""Removing old finished schedules and old log entries, in small transactions."""
+"""Removing old finished schedules and old log entries, in small transactions.
+
+A schedule has nothing to prune until one of its entries grows old. So a prune follows the log, from where the last one
+stopped to where the entries are recent, and looks only at the schedules that it meets there.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .._model.checks import compact
 from . import counters, cursors, edit, rules
@@ -23,62 +28,99 @@ LOG_SNAPSHOTS = f"""
         CAST($OBJECT({", ".join(f"'{name}', {value_of(name)}" for name in SNAPSHOT)}) AS TEXT)
     FROM """
 
-_WINDOW = 250  # schedules looked at together
+_WINDOW = 250  # entries whose schedules are looked at together
 _CHUNK = 2000  # entries removed together
 _SHORT = _CHUNK // _WINDOW  # a log that can go in one piece with its schedule
 
 _IS_OLD = "(at <= $cutoff AND seq + 0 <= $passed)"  # and neither the counters nor a cursor still need it
-# Spelled so that it uses no index: by the creator's, each window would have to sort all of that creator's rows.
+# Spelled so that it leads the planner to no index.
 _OF_CREATOR = "(CAST($created_by AS TEXT) IS NULL OR created_by || '' = $created_by)"
 _UNDECLARED = f"""schedules WHERE id IN (SELECT schedule_id FROM schedule_sets WHERE declared = 1)
     AND undeclared_at <= $now - $age AND {_OF_CREATOR} $LOCK_OR_SKIP"""
+_FINISHED = "status NOT IN ('scheduled', 'paused')"
+_NEXT_ENTRIES = f"""
+    SELECT $ARRAY(seq, at, (SELECT $PLACE FROM schedules
+        WHERE $PLACE = entry.place AND {_OF_CREATOR} AND (at <= $cutoff OR {_FINISHED}))) AS line
+    FROM schedule_events AS entry WHERE seq > $after AND seq <= $passed ORDER BY seq LIMIT $window"""
 _CENSUS = f"""
     SELECT $ARRAY(looked_at.place, finished, count(seq),
         count(CASE WHEN NOT {_IS_OLD} AND kind <> 'snapshot' THEN 1 END),
         count(CASE WHEN {_IS_OLD} THEN 1 END),
         count(CASE WHEN {_IS_OLD} AND kind NOT IN ('create', 'snapshot') THEN 1 END)) AS line
-    FROM (
-        SELECT $PLACE AS place, status NOT IN ('scheduled', 'paused') AS finished
-        FROM schedules WHERE $PLACE > $after AND {_OF_CREATOR} ORDER BY $PLACE LIMIT {_WINDOW}) AS looked_at
+    FROM (SELECT $PLACE AS place, {_FINISHED} AS finished FROM {AT_PLACES}) AS looked_at
     LEFT JOIN schedule_events ON schedule_events.place = looked_at.place
     GROUP BY looked_at.place, finished"""
 _OLD = f"SELECT seq FROM schedule_events WHERE place ${{AMONG places}} AND {_IS_OLD} ORDER BY seq"
 
 
+class _Entry(NamedTuple):
+    seq: int
+    at: int
+    place: int | None  # of its schedule, if that may have something to prune
+
+
 def prune(store: Store, age: int, progress: Callable[[int], None] | None = None, created_by: str | None = None) -> int:
     """Returns how many schedules were removed. `progress` hears how many more have been looked at."""
-    cutoff = store.read(lambda tx: tx.now) - age
-    passed = store.read(cursors.passed_by_all, counters.fold(store))
-    removed, after = 0, -(2**63) + 1
-    given = {"cutoff": cutoff, "passed": passed, "created_by": created_by}
-    while census := store.read(Transaction.unordered, _CENSUS, after=after, **given):
-        spent, trimmed = [], []
-        for place, finished, entries, recent, old, old_steps in census:
-            after = max(after, place)
-            if is_spent := finished and not recent:
-                spent.append(place)
-            # A lone opening entry stays: a snapshot in its place would save nothing.
-            if entries > _SHORT if is_spent else old_steps or old > 1:
-                trimmed.append(place)
-        if trimmed:
-            old = store.read(Transaction.column, _OLD, places=compact(trimmed), cutoff=cutoff, passed=passed)
-            # First, so that the log can be verified at every moment.
-            store.write(Transaction.append, f"{LOG_SNAPSHOTS}{AT_PLACES} ORDER BY id $LOCK", places=compact(trimmed))
-            for start in range(0, len(old), _CHUNK):
-                sql = "DELETE FROM schedule_events WHERE seq ${AMONG seqs}"
-                store.write(Transaction.execute, sql, seqs=compact(old[start : start + _CHUNK]))
-        if spent:
-            removed += store.write(_remove, compact(spent))
+    now, cursor = store.read(lambda tx: tx.now), f"{cursors.OURS}prune {created_by or ''}"
+    old = {"cutoff": now - age, "passed": store.read(cursors.passed_by_all, counters.fold(store))}
+    start = settled = after = store.read(cursors.position, cursor)
+    removed, given = 0, {"created_by": created_by, "window": _WINDOW, **old}
+    while found := store.read(Transaction.unordered, _NEXT_ENTRIES, after=after, **given):
+        entries = sorted(_Entry(*values) for values in found)
+        places = {entry.place for entry in entries if entry.place is not None}
+        count, locked = _prune_schedules(store, list(places), old)
+        removed += count
         if progress is not None:
-            progress(len(census))
+            progress(len(places))
+        for entry in entries:
+            if settled == after and entry.at <= now - age and entry.place not in locked:
+                settled = entry.seq
+            after = entry.seq
+        # Times follow the log's order only roughly, and a clock that was ahead may have dated some in the future.
+        if all(now - age < entry.at <= now for entry in entries):
+            break
+    if settled > start:
+        store.write(cursors.put, cursor, settled)
     return removed
 
 
-def _remove(tx: Transaction, places: str) -> int:
+def _prune_schedules(store: Store, places: list[int], old: dict[str, int]) -> tuple[int, set[int]]:
+    """Returns how many were removed, and the places of those that had to be left because somebody has them locked."""
+    census = store.read(Transaction.unordered, _CENSUS, places=compact(places), **old) if places else []
+    spent, to_trim = set[int](), set[int]()
+    for place, finished, entries, recent, old_entries, old_steps in census:
+        if finished and not recent:
+            spent.add(place)
+            if entries > _SHORT:
+                to_trim.add(place)
+        elif old_steps or old_entries > 1:  # a lone opening entry stays: a snapshot in its place would save nothing
+            to_trim.add(place)
+    # The snapshots come first, so that the log can be verified at every moment.
+    trimmed = store.write(_log_snapshots, to_trim) if to_trim else []
+    seqs = store.read(Transaction.column, _OLD, places=compact(trimmed), **old) if trimmed else []
+    for start in range(0, len(seqs), _CHUNK):
+        sql = "DELETE FROM schedule_events WHERE seq ${AMONG seqs}"
+        store.write(Transaction.execute, sql, seqs=compact(seqs[start : start + _CHUNK]))
+    removed = store.write(_remove, spent) if spent else []
+    return len(removed), to_trim.difference(trimmed) | spent.difference(removed)
+
+
+def _lock(tx: Transaction, places: set[int]) -> list[int]:
+    return tx.unordered(f"SELECT $PLACE AS line FROM {AT_PLACES} $LOCK_OR_SKIP", places=compact(list(places)))
+
+
+def _log_snapshots(tx: Transaction, places: set[int]) -> list[int]:
+    ours = _lock(tx, places)
+    tx.append(f"{LOG_SNAPSHOTS}{AT_PLACES} ORDER BY id", places=compact(ours))
+    return ours
+
+
+def _remove(tx: Transaction, places: set[int]) -> list[int]:
+    ours = _lock(tx, places)
     tx.session.keep_ids()
-    removed = tx.execute(f"DELETE FROM {AT_PLACES}", places=places)
-    tx.execute("DELETE FROM schedule_events WHERE place ${AMONG places}", places=places)
-    return removed
+    tx.execute(f"DELETE FROM {AT_PLACES}", places=compact(ours))
+    tx.execute("DELETE FROM schedule_events WHERE place ${AMONG places}", places=compact(ours))
+    return ours
 
 
 def _cancel_undeclared(tx: Transaction, age: int, created_by: str | None) -> None:
