@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from schedule_core import GiveUp, Snooze, copy
+from schedule_core._model.outcomes import Unstarted
 from schedule_core._store import counters, cursors
 from tests.rigs.stores import connect, sql
 from tests.scenarios.kit import DAY, HOUR, refused, t
@@ -107,6 +108,15 @@ def test_metrics_count_runs_their_lateness_and_their_duration(front, worker, clo
     assert found.duration.sum == 20.5
     assert len(found.hourly) == 24
     assert list(found.hourly.items())[-2:] == [(t(0), {"missed": 1, "snoozed": 1}), (t(HOUR), {"done": 1})]
+
+
+def test_a_claim_that_was_handed_back_is_no_first_try(worker, clock):
+    reg = worker()
+    reg.create("x", after=0)
+    assert reg._worker.client.report(*reg.claim(), Unstarted())
+    clock.advance(7)
+    reg.complete(*reg.claim())
+    assert (reg.metrics().lateness.count, reg.metrics().lateness.sum) == (1, 7)
 
 
 def test_no_total_changes_with_a_prune_or_a_copy(db, reg, host, clock, tmp_path, registries, monkeypatch):

@@ -1,7 +1,8 @@
 """Totals that outlive the log.
 
 Nothing is counted as a run ends, since all workers would then wait for the same few rows. Instead the log is folded
-into a small table from time to time, behind a cursor, and a reader adds what has not been folded yet.
+into a small table from time to time, behind a cursor, and a reader adds what has not been folded yet. Only the
+entries that end runs are read, by their index, so schedules that were made while no worker was folding cost nothing.
 """
 
 import math
@@ -11,10 +12,11 @@ from itertools import accumulate
 from typing import NamedTuple, cast
 
 from .._db.base import Mode
-from .._model.monitoring import Histogram, Metrics, RunOutcome
+from .._model.monitoring import ENDINGS, Histogram, Metrics, RunOutcome
 from .._model.times import to_datetime
 from . import cursors, log
 from .chores import Chore
+from .read import NO_LIMIT
 from .schema import HAS_OUTCOME
 from .store import Store
 from .transaction import Transaction
@@ -26,24 +28,25 @@ _BEYOND = -1  # the bucket of what is above every bound
 _HOUR, _HOURS = 3_600_000, 24
 _CURSOR = ""  # no user can give this name
 
-_BUCKET = f"CASE {' '.join(f'WHEN span <= {bound} THEN {bound}' for bound in BOUNDS)} ELSE {_BEYOND} END"
-_BETWEEN = "schedule_events AS entry WHERE seq > $passed AND seq <= $to"
+_WITHIN = " ".join(f"WHEN {{0}} <= {bound} THEN {bound}" for bound in BOUNDS)
+_BUCKET = f"CASE {_WITHIN} WHEN {{0}} IS NOT NULL THEN {_BEYOND} END"
+_EARLIER = "schedule_events ${USING schedule_events_schedule} WHERE place = entry.place AND seq < entry.seq"
+# When the run that `entry` ends fell due, if it was a first try. The first case only saves looking back.
+# A snooze or a shutdown gives the attempt back, so only the run before it shows that a run is no first try.
+_DUE = f"""CASE WHEN token = 1 AND scheduled_at = occurrence_at THEN scheduled_at
+    WHEN attempt <= 1 AND coalesce(
+        occurrence_at <> (SELECT occurrence_at FROM {_EARLIER} AND {HAS_OUTCOME} ORDER BY seq DESC LIMIT 1), TRUE)
+    THEN (SELECT scheduled_at FROM {_EARLIER} AND kind = 'claim' ORDER BY seq DESC LIMIT 1) END"""
+# The ORDER BY holds PostgreSQL to that index. The LIMIT keeps `late` from being worked out again for each bound.
 _ENDINGS = f"""
-    SELECT $ARRAY(queue, outcome, hour_number, bucket, count(*), sum(span)) AS line FROM (
-        SELECT queue, outcome, at / {_HOUR} AS hour_number, span, {_BUCKET} AS bucket FROM (
-            SELECT queue, outcome, at, CASE WHEN at < claimed_at THEN 0 ELSE at - claimed_at END AS span
-            FROM {_BETWEEN} AND {HAS_OUTCOME}) AS timed) AS sorted
-    GROUP BY queue, outcome, hour_number, bucket, span IS NULL"""
-# A snooze or a shutdown gives the attempt back, so only the run before it shows that a claim is no first try.
-_FIRST_TRIES = f"""
-    SELECT $ARRAY(bucket, count(*), sum(span)) AS line FROM (
-        SELECT span, {_BUCKET} AS bucket FROM (
-            SELECT CASE WHEN at < scheduled_at THEN 0 ELSE at - scheduled_at END AS span
-            FROM {_BETWEEN} AND kind = 'claim' AND attempt = 1 AND (token = 1 OR coalesce(occurrence_at <> (
-                SELECT occurrence_at FROM schedule_events ${{USING schedule_events_schedule}}
-                WHERE place = entry.place AND seq < entry.seq AND {HAS_OUTCOME} ORDER BY seq DESC LIMIT 1), TRUE))
-        ) AS timed) AS sorted
-    GROUP BY bucket"""
+    SELECT $ARRAY(queue, outcome, hour_number, count(*), took_bucket, sum(CASE WHEN took > 0 THEN took ELSE 0 END),
+        late_bucket, sum(CASE WHEN late > 0 THEN late ELSE 0 END)) AS line
+    FROM (SELECT *, {_BUCKET.format("took")} AS took_bucket, {_BUCKET.format("late")} AS late_bucket FROM (
+        SELECT queue, outcome, at / {_HOUR} AS hour_number, at - claimed_at AS took, claimed_at - {_DUE} AS late
+        FROM schedule_events AS entry ${{USING schedule_events_outcome}}
+        WHERE outcome IN ({", ".join(f"'{each}'" for each in ENDINGS)}) AND seq > $passed AND seq <= $to
+        ORDER BY outcome, seq LIMIT {NO_LIMIT}) AS timed) AS sorted
+    GROUP BY queue, outcome, hour_number, took_bucket, late_bucket"""
 _ADD = """
     INSERT INTO schedule_counters (measure, queue, outcome, bucket, total)
     VALUES ($measure, $queue, $outcome, $bucket, $total)
@@ -59,7 +62,7 @@ class _Key(NamedTuple):
 
 def metrics(tx: Transaction) -> Metrics:
     """It needs a snapshot, or a fold in between would count some entries twice."""
-    totals = _tally(tx, _passed(tx), 2**62)
+    totals = _tally(tx, cursors.position(tx, _CURSOR), NO_LIMIT)
     for *key, total in tx.unordered(
         "SELECT $ARRAY(measure, queue, outcome, bucket, total) AS line FROM schedule_counters"
     ):
@@ -83,7 +86,7 @@ def metrics(tx: Transaction) -> Metrics:
 def fold(store: Store) -> int:
     """Count the log as far as it is complete. Returns the last entry that has been counted."""
     end = store.read(log.end)
-    while (passed := store.read(_passed)) < end:
+    while (passed := store.read(cursors.position, _CURSOR)) < end:
         to = store.read(cursors.stride, passed, end)
         store.write(_add, passed, to, store.read(_tally, passed, to))
     return passed
@@ -100,24 +103,19 @@ class Folding:
             self._chore.start(wait=wait)
 
 
-def _passed(tx: Transaction) -> int:
-    seq: int = max(tx.column("SELECT passed FROM schedule_cursors WHERE name = $name", name=_CURSOR), default=0)
-    return seq
-
-
 def _unfolded(tx: Transaction) -> int:
-    return log.newest(tx) - _passed(tx)
+    return log.newest(tx) - cursors.position(tx, _CURSOR)
 
 
 def _tally(tx: Transaction, passed: int, to: int) -> Counter[_Key]:
     totals = Counter[_Key]()
-    for queue, outcome, hour, bucket, count, span in tx.unordered(_ENDINGS, passed=passed, to=to):
+    groups = tx.unordered(_ENDINGS, passed=passed, to=to)
+    for queue, outcome, hour, count, took_bucket, took, late_bucket, late in groups:
         totals[_Key("runs", queue or "", outcome)] += count
         totals[_Key("hourly", outcome=outcome, bucket=hour)] += count
-        if span is not None:
-            totals.update({_Key("duration", bucket=bucket): count, _Key("duration_sum"): span})
-    for bucket, count, span in tx.unordered(_FIRST_TRIES, passed=passed, to=to):
-        totals.update({_Key("lateness", bucket=bucket): count, _Key("lateness_sum"): span})
+        for measure, bucket, total in (("duration", took_bucket, took), ("lateness", late_bucket, late)):
+            if bucket is not None:
+                totals.update({_Key(measure, bucket=bucket): count, _Key(f"{measure}_sum"): total})
     return totals
 
 
