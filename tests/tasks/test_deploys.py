@@ -38,6 +38,19 @@ def test_in_a_shared_queue_an_unknown_task_waits_and_is_reported_until_a_worker_
     assert clock.run(new, 30) == 1 and [name for name, _ in calls] == ["new"]
 
 
+def test_health_looks_for_unknown_tasks_only_at_the_front_of_a_long_queue(apps, clock, calls, monkeypatch):
+    monkeypatch.setattr("schedule_core._store.declared._FRONT", 2)
+    old, new = apps(), apps()
+    define(new, calls, "new", queue="mail").using(after=DAY).enqueue()
+    known = define(old, calls, "old", queue="mail")
+    for after in (10, 20):
+        known.using(after=after).enqueue()
+    old.sweep()
+    assert old.registry.health() == []
+    assert clock.run(old, 10) == 1
+    assert [problem.schedule_id for problem in old.registry.health()] == ["sch-1"]
+
+
 def test_a_renamed_task_keeps_its_stored_calls_and_its_one_schedule(apps, clock, calls):
     old, new = apps(), apps()
     define(old, calls, "bill", every="1h").using(after=60).enqueue()

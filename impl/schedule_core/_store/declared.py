@@ -15,11 +15,12 @@ from .._runtime.logs import logger
 from . import edit, roster, rules, sets
 from .chores import Chore
 from .queues import set_queue
-from .schema import WAITING
+from .schema import READY_AT, WAITING
 from .store import Store
 from .transaction import Transaction
 
 INTERVAL = 5000  # between two comparisons of the store with the roster
+_FRONT = 5000  # schedules of a queue, among which unknown work is looked for
 
 
 class Code(NamedTuple):
@@ -171,7 +172,7 @@ class Unknown(NamedTuple):
 
 
 def unknown_work(tx: Transaction, dead: Collection[str]) -> list[Unknown]:
-    """What waits in a queue that has live workers, none of which knows its prompt."""
+    """What waits in a queue that has live workers, none of which knows its prompt. Of a long queue, only the front."""
     known: dict[str, set[str]] = {}
     open_to_all: set[str] = set()
     for worker, queues, declaration in _roster(tx):
@@ -181,7 +182,8 @@ def unknown_work(tx: Transaction, dead: Collection[str]) -> list[Unknown]:
             else:
                 open_to_all.add(queue)
     sql = f"""SELECT $ARRAY(queue, substr(CAST(prompt AS TEXT), 1, 255), count(*), 'sch-' || min(id)) AS line
-        FROM {WAITING} AND queue = $queue AND prompt NOT IN (SELECT value FROM ${{EACH prompts}} AS known)
+        FROM (SELECT id, queue, prompt FROM {WAITING} AND queue = $queue ORDER BY {READY_AT} LIMIT {_FRONT}) AS front
+        WHERE prompt NOT IN (SELECT value FROM ${{EACH prompts}} AS known)
         GROUP BY queue, substr(CAST(prompt AS TEXT), 1, 255)"""
     count = partial(tx.unordered, sql)
     found = (count(queue=queue, prompts=compact(list(known[queue]))) for queue in known.keys() - open_to_all)
