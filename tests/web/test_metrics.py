@@ -10,6 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from schedule_core import GiveUp
+from schedule_core.web import metrics
 from tests.rigs.docs import ROOT, blocks
 
 RULES = files("schedule_core.web") / "alerts.yml"
@@ -61,6 +62,16 @@ def test_labels_are_bounded_however_many_queues_there_are(path, registries, site
     reg.set_queue("q0", on_demand=True)
     waiting = {key[1]: value for key, value in scrape(site(path)).items() if key[0] == "queue_waiting"}
     assert (len(waiting), sum(waiting.values()), waiting["(on demand)"], waiting["(other)"]) == (102, 1500, 1, 199)
+
+
+def test_the_deep_queues_share_how_far_a_scrape_counts(path, registries, site, monkeypatch):
+    monkeypatch.setattr(metrics, "_FEW", 3)
+    monkeypatch.setattr(metrics, "_COUNTED", 12)
+    reg, web = registries(path), site(path)
+    reg.create_many({"prompt": "work", "after": 0, "queue": queue} for queue in "a" * 10 + "bb")
+    assert scrape(web)["queue_waiting", "a"] == 10
+    reg.create_many([{"prompt": "work", "after": 600, "queue": "c"}] * 10)
+    assert [scrape(web)["queue_waiting", queue] for queue in "abc"] == [6, 2, 0]
 
 
 def promtool(*arguments, **options):

@@ -14,9 +14,13 @@ from starlette.responses import Response
 from schedule_core import Histogram, ProblemCode, QueueRecord, RunOutcome, ScheduleRegistry
 
 _MOST_QUEUES = 100
-_FEW, _COUNT_TO = 1000, 100_000
+_FEW = 1000
+_COUNTED = 250_000  # shared by the queues that have more than a few, so that a scrape stays quick
 _BY_QUEUE: dict[str, tuple[str, Callable[[list[QueueRecord]], float]]] = {
-    "waiting": (f"Schedules that could be claimed now, up to {_COUNT_TO}.", lambda qs: sum(q.waiting for q in qs)),
+    "waiting": (
+        "Schedules that could be claimed now. Deep queues are counted only so far.",
+        lambda qs: sum(q.waiting for q in qs),
+    ),
     "running": ("Runs in flight.", lambda qs: sum(q.running for q in qs)),
     "oldest_wait_seconds": ("How long the first in line has waited.", lambda qs: max(map(_wait, qs))),
     "workers": ("Live workers that serve the queue.", lambda qs: len({name for q in qs for name in q.workers})),
@@ -35,10 +39,7 @@ class _Store(Collector):
         self._registry = registry
 
     def collect(self) -> Iterator[Metric]:
-        queues = self._registry.queues(count_to=_FEW)
-        if any(queue.waiting == _FEW for queue in queues):  # only then, since what is not due is counted as far
-            queues = self._registry.queues(count_to=_COUNT_TO)
-        groups = _by_label(queues)
+        groups = _by_label(_queues(self._registry))
         for name, (meaning, measure) in _BY_QUEUE.items():
             gauge = GaugeMetricFamily(f"schedule_core_queue_{name}", meaning, labels=["queue"])
             for label, group in groups.items():
@@ -59,8 +60,18 @@ class _Store(Collector):
             if outcome != "running":
                 runs.add_metric([outcome], sum(counts.get(outcome, 0) for counts in totals.runs.values()))
         yield runs
-        yield _histogram("lateness", "From falling due to being claimed, for first tries.", totals.lateness)
+        yield _histogram(
+            "lateness", "From falling due to being claimed, for first tries that have ended.", totals.lateness
+        )
         yield _histogram("duration", "From a claim to the end of its run.", totals.duration)
+
+
+def _queues(registry: ScheduleRegistry) -> list[QueueRecord]:
+    queues = registry.queues(count_to=_FEW)
+    if all(queue.waiting < _FEW for queue in queues):
+        return queues
+    deep = sum(max(queue.waiting, queue.upcoming) == _FEW for queue in queues)
+    return registry.queues(count_to=share) if (share := _COUNTED // deep) > _FEW else queues
 
 
 def _wait(queue: QueueRecord) -> float:
