@@ -4,7 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ._model.errors import ErrorCode, InputError, ScheduleError
-from ._model.monitoring import Histogram, Metrics, Problem, ProblemCode, QueueRecord, Run, RunOutcome, WorkerRecord
+from ._model.monitoring import (
+    Found,
+    Histogram,
+    Metrics,
+    Problem,
+    ProblemCode,
+    QueueRecord,
+    Run,
+    RunOutcome,
+    WorkerRecord,
+)
 from ._model.outcomes import Done, GiveUp, Retry, Snooze, Stopping
 from ._model.passwords import hide_passwords
 from ._model.previews import preview
@@ -22,6 +32,7 @@ __all__ = [
     "Done",
     "ErrorCode",
     "Event",
+    "Found",
     "GiveUp",
     "Histogram",
     "InputError",

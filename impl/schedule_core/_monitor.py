@@ -8,11 +8,12 @@ from ._model import checks
 from ._model.checks import whole_number
 from ._model.definition import reference
 from ._model.errors import InputError, shown
-from ._model.monitoring import OUTCOMES, Metrics, Problem, QueueRecord, Run, RunOutcome, WorkerRecord
+from ._model.monitoring import OUTCOMES, Found, Metrics, Problem, QueueRecord, Run, RunOutcome, WorkerRecord
 from ._model.previews import MAX_COUNT
 from ._model.records import Event
+from ._model.selection import id_number, select
 from ._model.times import Duration, Moment, duration, instant
-from ._store import counters, cursors, health, log, queues, roster, runs, upcoming
+from ._store import counters, cursors, health, log, queues, roster, runs, search, upcoming
 from ._store.read import NO_LIMIT
 from ._store.store import Store
 from ._worker.worker import Worker
@@ -59,6 +60,25 @@ class Monitor:
         references = {str(id): reference(id) for id in checks.several(ids, "ids")}
         found = self._store.snapshot(runs.last_outcomes, references.values(), whole_number(limit, "limit", least=0))
         return dict(zip(references, found, strict=True))
+
+    def search(
+        self,
+        text: str | None = None,
+        *,
+        status: str | Iterable[str] | None = None,
+        created_by: str | None = None,
+        queue: str | None = None,
+        limit: int = 50,
+        before_id: str | None = None,
+    ) -> Found:
+        """Like `list`, but newest first, and quick in a store of any size, since each call looks only so far.
+
+        To go on, pass `stopped_at` as `before_id`. The first call begins, on top of `limit`, with the schedule whose id
+        is `text`, or a few whose keys begin with it.
+        """
+        wanted = select(status, created_by=created_by, queue=queue, text=text, limit=whole_number(limit, "limit"))
+        before = None if before_id is None else id_number(before_id, "before_id")
+        return self._store.snapshot(search.search, wanted, before)
 
     def next_times(self, id: str, count: int = 5) -> list[datetime]:
         """When a schedule will run, with its spread and any wait for a retry. The first is past if it is overdue."""

@@ -110,6 +110,7 @@ class AsyncScheduleRegistry(ForkAware):
     events = _awaited(ScheduleRegistry.events)
     stats = _awaited(ScheduleRegistry.stats)
     runs = _awaited(ScheduleRegistry.runs)
+    search = _awaited(ScheduleRegistry.search)
     next_times = _awaited(ScheduleRegistry.next_times)
     last_outcomes = _awaited(ScheduleRegistry.last_outcomes)
     workers = _awaited(ScheduleRegistry.workers)

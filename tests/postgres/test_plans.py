@@ -7,6 +7,7 @@ from itertools import product
 import pytest
 
 from schedule_core._db.postgres.database import Postgres
+from schedule_core._store import prune, search
 from tests.rigs.stores import connect, sql
 
 pytestmark = pytest.mark.postgres
@@ -62,6 +63,9 @@ def watching_calls(registry):
     for status, queue in product((None, "scheduled", "overdue"), (None, "default", "other")):
         registry.list(status=status, queue=queue, order="next", limit=5)
     assert registry.list(queue="other", limit=5) == []
+    for text, status, creator in product((None, "nowhere", "mine"), (None, "all", "dispatched"), (None, "ann")):
+        registry.search(text, status=status, created_by=creator, limit=5, before_id=f"sch-{2 * GROUP}")
+    assert registry.prune("100000d") == 0
 
 
 def everyday_calls(registry, clock, application):
@@ -111,6 +115,13 @@ def test_no_call_walks_the_table(server, registries, clock, monkeypatch, reached
     sql(
         db, "INSERT INTO schedule_cursors (name, passed, used_at) SELECT '', max(seq), 0 FROM schedule_events"
     )  # folded
+    sql(
+        db,
+        """INSERT INTO schedule_events (schedule, place, kind, at, token, scheduled_at)
+        SELECT id, id, 'create', 0, 0, 0 FROM schedules WHERE status = 'scheduled'""",
+    )  # and these are not
+    monkeypatch.setattr(search, "_STRETCH", 20)
+    monkeypatch.setattr(prune, "_WINDOW", 20)
 
     def explained(connection):
         connection.execute(EXPLAIN)

@@ -1,12 +1,12 @@
-"""`list` by queue, by text and in the order of the next time."""
+"""`list` by queue, by text and in the order of the next time, and `search`."""
 
 import random
-from itertools import product
+from itertools import chain, product
 
 import pytest
 
 from schedule_core import Snooze
-from schedule_core._store import listing
+from schedule_core._store import listing, search
 from tests.scenarios.kit import HOUR, prompts, refused, t
 
 
@@ -18,10 +18,19 @@ def in_pages(registry, order, **filters):
     return [rec.id for rec in seen]
 
 
+def in_stretches(registry, text=None, **filters):
+    """The ids that each call finds."""
+    calls = [registry.search(text, **filters)]
+    while calls[-1].stopped_at is not None:
+        calls.append(registry.search(text, before_id=calls[-1].stopped_at, **filters))
+    return [[rec.id for rec in found.records] for found in calls]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("few", [2, 2000])
 def test_pages_hold_just_what_matches_in_either_order(worker, clock, monkeypatch, few):
     monkeypatch.setattr(listing, "_FEW", few)
+    monkeypatch.setattr(search, "_STRETCH", 11)
     reg, pick = worker(queues=["a", "b"]), random.Random(1).choice
     choices = {"prompt": ["tea", "coffee"], "after": range(1, 9), "queue": "abc", "created_by": ["ann", None]}
     ids = reg.create_many({name: pick(values) for name, values in choices.items()} for _ in range(40))
@@ -39,6 +48,7 @@ def test_pages_hold_just_what_matches_in_either_order(worker, clock, monkeypatch
         ]
         filters = {"status": status, "queue": queue, "text": text, "created_by": owner}
         assert in_pages(reg, "created", **filters) == [rec.id for rec in expected]
+        assert [*chain(*in_stretches(reg, limit=7, **filters))] == [rec.id for rec in reversed(expected)]
         assert in_pages(reg, "next", **filters) == [rec.id for rec in sorted(expected, key=lambda r: r.scheduled_at)]
     assert done.id in in_pages(reg, "created", status="all", queue=done.queue, text=done.prompt)
 
@@ -67,6 +77,34 @@ def test_text_is_found_in_any_letter_case_and_stays_text(reg):
     }.items():
         assert prompts(reg.list(text=text)) == [prompt], text
     assert reg.list(text="cafe") == [] and reg.list(text=" ") == reg.list()
+
+
+def test_a_search_looks_only_so_far_and_says_where_it_stopped(front, reg, monkeypatch):
+    monkeypatch.setattr(search, "_STRETCH", 4)
+    reg.create_many({"prompt": "hay" if n % 9 else "needle", "after": 0 if n == 1 else 9} for n in range(10))
+    reg.sweep()
+    assert reg.search("needle").stopped_at == "sch-7"
+    assert in_stretches(reg, "NEEDLE") == [["sch-10"], [], ["sch-1"]]
+    assert in_stretches(reg, status="dispatched") == [[], [], ["sch-2"]]
+    assert in_stretches(reg, status="all", limit=3, text="a") == [
+        ["sch-9", "sch-8", "sch-7"],
+        ["sch-6", "sch-5", "sch-4"],
+        ["sch-3", "sch-2"],
+    ]
+    with refused("invalid_rule", "before_id must be an id"):
+        reg.search(before_id="needle")
+
+
+def test_a_search_begins_with_an_id_or_a_key_however_old_and_gives_each_once(reg, monkeypatch):
+    monkeypatch.setattr(search, "_STRETCH", 4)
+    reg.delete(reg.create("p", after=9, key="order:1").id)
+    reg.create_many({"prompt": "p", "after": 9, "key": key} for key in ("order:1", "order:12", "an order:1", "order:2"))
+    reg.create_many({"prompt": "hay", "after": 9} for _ in range(6))
+    assert in_stretches(reg, "order:1", status="all") == [["sch-2", "sch-1", "sch-3"], ["sch-4"], []]
+    assert in_stretches(reg, "order:1")[0] == ["sch-2", "sch-3"]
+    assert in_stretches(reg, "sch-3")[0] == ["sch-3"]
+    for narrower in ({"queue": "other"}, {"created_by": "ann"}, {"status": "running"}):
+        assert not any(in_stretches(reg, "order:1", **narrower))
 
 
 def test_an_order_that_cannot_be_kept_is_refused(reg):

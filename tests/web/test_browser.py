@@ -11,7 +11,8 @@ from fastapi import FastAPI
 from playwright.sync_api import expect, sync_playwright
 
 from schedule_core import Done, GiveUp, JobSpec, ScheduleRegistry, raise_if_stopping
-from schedule_core.web import dashboard
+from schedule_core._store import search
+from schedule_core.web import dashboard, pages
 from tests.rigs.processes import Fleet
 from tests.rigs.proxy import Proxy
 from tests.rigs.stores import eventually
@@ -162,6 +163,15 @@ def test_a_refresh_keeps_the_readers_place_and_selection(path, registries, visit
     run("last", 60)
     expect(page.locator("#pulse")).to_have_text("Held while you read")
     assert page.evaluate("getSelection().toString()") == "flood 59."
+
+
+def test_a_long_search_goes_on_by_itself(path, registries, visit, monkeypatch):
+    monkeypatch.setattr(search, "_STRETCH", 4)
+    monkeypatch.setattr(pages, "_SEARCH_TIME", 0)
+    registries(path).create_many({"prompt": "hay" if n else "the needle", "after": 600} for n in range(18))
+    page = visit(path, "/schedules?q=needle")
+    expect(page.get_by_role("link", name="the needle")).to_be_visible()
+    assert page.url.endswith("/schedules?q=needle")
 
 
 @pytest.mark.postgres

@@ -5,8 +5,9 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from schedule_core import Done, GiveUp, JobSpec
+from schedule_core._store import search
 from schedule_core.testing import ManualClock
-from schedule_core.web import charts
+from schedule_core.web import charts, pages
 from tests.rigs.stores import sql
 
 PAGES = ("/", "/schedules", "/schedules/sch-1", "/runs", "/workers")
@@ -54,6 +55,19 @@ def test_filters_narrow_the_list_and_last_through_its_pages(db, registries, site
     assert "No unfinished schedule matches" in web.get("/schedules?q=nowhere").text
 
 
+def test_a_search_that_runs_out_of_time_says_how_far_it_looked_and_goes_on(path, registries, site, monkeypatch):
+    monkeypatch.setattr(search, "_STRETCH", 4)
+    monkeypatch.setattr(pages, "_SEARCH_TIME", 0)
+    registries(path).create_many({"prompt": "needle" if n == 7 else "hay", "after": 60} for n in range(1, 14))
+    web = site(path)
+    first = web.get("/schedules?q=needle")
+    assert "No match yet, as far back as sch-10" in first.text
+    second = web.get(first.link("Search further"))
+    assert second.ids == ["sch-7"] and "as far back as sch-6" in second.text and not second.link("First page")
+    last = web.get(web.get(second.link("Search further")).link("Search further"))
+    assert "No other unfinished schedule matches" in last.text and last.link("First page") == "/schedules?q=needle"
+
+
 def test_runs_are_paged_newest_first_with_none_left_out(path, registries, site):
     reg = registries(path, executor=execute, autostart=False)
     reg.create_many({"prompt": "work", "after": 0} for _ in range(70))
@@ -70,6 +84,7 @@ def test_a_mistake_in_the_address_is_named(path, registries, site):
     for address, status, words in [
         ("/schedules?status=late", 400, "status must be one of"),
         ("/schedules?after=x", 400, "must be an id"),
+        ("/schedules?q=a&before=x", 400, "must be an id"),
         ("/schedules?q=%00", 400, "text"),
         ("/runs?outcome=ok", 400, "outcome must be one of"),
         ("/runs?before=-1", 400, "before must be"),

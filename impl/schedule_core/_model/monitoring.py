@@ -1,9 +1,11 @@
 """What the library tells those who watch a store. All of it is immutable, and every time is an aware UTC datetime."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal, get_args
+
+from .records import ScheduleRecord
 
 RunOutcome = Literal["running", "done", "retry", "snoozed", "failed", "missed", "stopped", "interrupted", "lost"]
 ProblemCode = Literal["no_worker", "late", "failing", "undeclared", "stuck", "set_aside", "clock_behind"]
@@ -32,6 +34,14 @@ class Run:
     traceback: str | None
     output: str | None
     result: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """What one call of `search` found. There may be no records, and still more to look through."""
+
+    records: Sequence[ScheduleRecord]
+    stopped_at: str | None  # an id, to pass as `before_id`. None once it has looked through everything
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +96,6 @@ class Metrics:
     """Totals over the life of a store. Apart from `hourly`, no number ever falls."""
 
     runs: Mapping[str, Mapping[RunOutcome, int]]  # those that have ended, by queue
-    lateness: Histogram  # from falling due to being claimed, for first tries
+    lateness: Histogram  # from falling due to being claimed, for first tries that have ended
     duration: Histogram
     hourly: Mapping[datetime, Mapping[RunOutcome, int]]  # by the start of each of 24 hours. This hour comes last

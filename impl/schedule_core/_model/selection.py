@@ -5,7 +5,7 @@ from typing import NamedTuple
 from . import checks
 from .definition import reference
 from .errors import InputError, shown
-from .records import Status
+from .records import ScheduleRecord, Status
 from .times import FIRST, instant
 
 RUNNING = "running"  # `list` takes it as a status
@@ -21,6 +21,11 @@ class Selection(NamedTuple):
     after_id: int = 0
     after_time: int | None = None  # None for the order of creation
 
+    def takes(self, record: ScheduleRecord) -> bool:
+        """Whether it has a wanted status, creator and queue."""
+        has_status = record.status in self.statuses or (record.running and RUNNING in self.statuses)
+        return has_status and self.created_by in (None, record.created_by) and self.queue in (None, record.queue)
+
 
 def select(status: object, *, created_by: object, queue: object, text: object, limit: int) -> Selection:
     blank = text is None or (isinstance(text, str) and not text.strip())  # as an empty search box gives
@@ -34,9 +39,7 @@ def select(status: object, *, created_by: object, queue: object, text: object, l
 
 
 def in_order(wanted: Selection, order: object, *, after_id: object, after_time: object) -> Selection:
-    after = 0 if after_id is None else reference(after_id)
-    if isinstance(after, str):
-        raise InputError("invalid_rule", f"after_id must be an id like 'sch-1', not {shown(after_id)}")
+    after = 0 if after_id is None else id_number(after_id, "after_id")
     if checks.either(order, "order", "created", "next") == "created":
         if after_time is not None:
             raise InputError("invalid_rule", "after_time goes with order='next'")
@@ -47,6 +50,12 @@ def in_order(wanted: Selection, order: object, *, after_id: object, after_time: 
         raise InputError("invalid_rule", "with order='next', give the last record's scheduled_at as after_time too")
     time = FIRST if after_time is None else instant(after_time, "after_time", None)
     return wanted._replace(after_id=after, after_time=time)
+
+
+def id_number(id: object, what: str) -> int:
+    if isinstance(number := reference(id), str):
+        raise InputError("invalid_rule", f"{what} must be an id like 'sch-1', not {shown(id)}")
+    return number
 
 
 def _statuses(status: object) -> frozenset[str]:

@@ -1,54 +1,75 @@
 """Choosing a page of schedules, in the order of their creation or of their next times."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from .._model.checks import compact
 from .._model.records import ScheduleRecord, Status
 from .._model.selection import RUNNING, Selection
-from .read import RECORD, WITH_WORK, overdue_sources
+from .read import NO_LIMIT, RECORD, WITH_WORK, overdue_sources
 from .schema import DELAYED, HELD, NOT_DISPATCHED, READY_AT, WAITING
 from .transaction import Transaction
 
 _FEW = 2000
 _FOLDED = 16  # letters. SQLite's parser takes only so many calls inside each other
 _RARE_FORMS = {"\N{GREEK SMALL LETTER SIGMA}": "\N{GREEK SMALL LETTER FINAL SIGMA}", "ß": "ẞ"}
-_OWNED = "schedules ${USING schedules_creator} WHERE created_by = $created_by AND status = 'scheduled'"
-_BY_STATUS = f"schedules ${{USING schedules_status}} WHERE {NOT_DISPATCHED} AND"
+_BY_CREATOR = "schedules ${USING schedules_creator} WHERE created_by = $created_by"
+_OWNED = f"{_BY_CREATOR} AND status = 'scheduled'"
+_BY_STATUS = f"schedules ${{USING schedules_status}} WHERE {NOT_DISPATCHED}"
+_EVERY_ROW = "schedules WHERE TRUE"
+
+
+class Part(NamedTuple):
+    """Some of the schedules that are wanted."""
+
+    rows: str  # what follows FROM. They are few, or an index has them in the order of their ids
+    checks: str  # what each must then meet
 
 
 def page(tx: Transaction, wanted: Selection) -> list[ScheduleRecord]:
     return _by_creation(tx, wanted) if wanted.after_time is None else _by_next_time(tx, wanted, wanted.after_time)
 
 
-def _by_creation(tx: Transaction, wanted: Selection) -> list[ScheduleRecord]:
-    """Each stored status is read through its own part of an index."""
-    statuses, creator, parts, few = wanted.statuses, wanted.created_by, [], None
-    source = (
-        _BY_STATUS if creator is None else "schedules ${USING schedules_creator} WHERE created_by = $created_by AND"
-    )
-    for status in sorted(set(statuses) - {Status.SCHEDULED, Status.OVERDUE}):
+def parts_of(tx: Transaction, wanted: Selection) -> tuple[list[Part], dict[str, Any]]:
+    """Each stored status is read through its own part of an index. The parameters come with them."""
+    statuses, creator = wanted.statuses, wanted.created_by
+    matches, given = _matching(wanted)
+    if set(Status) <= statuses and creator is None:
+        return [Part(_EVERY_ROW, matches)], given
+    source, parts = _BY_STATUS if creator is None else _BY_CREATOR, []
+    for status in sorted(statuses - {Status.SCHEDULED, Status.OVERDUE}):
         if status == RUNNING:
-            parts.append(f"{HELD} AND lease_until > $now {'' if creator is None else 'AND created_by = $created_by'}")
-        elif status == Status.DISPATCHED and creator is None:
-            parts.append("schedules WHERE status = 'dispatched'")  # most rows are, so they have no index
+            parts.append(Part(f"{HELD} AND lease_until > $now", matches))
+        elif status == Status.DISPATCHED and creator is None:  # most rows are, so they have no index
+            parts.append(Part(_EVERY_ROW, f"AND status = 'dispatched' {matches}"))
         else:
-            parts.append(f"{source} status = '{status}'")
+            parts.append(Part(f"{source} AND status = '{status}'", matches))
     if (timing := _timing(statuses, "scheduled_at")) is not None:
-        few = _few(tx, wanted) if creator is None else None
-        found = f"{source} status" if few is None else "schedules WHERE id ${AMONG few} AND status || ''"
-        parts.append(f"{found} = 'scheduled' {timing}")
-    if set(Status) <= set(statuses) and creator is None:
-        parts = ["schedules WHERE TRUE"]
-    matches, given = _matching(wanted._replace(created_by=None))
+        if creator is None and (few := _few(tx, wanted)) is not None:
+            parts.append(Part("schedules WHERE id ${AMONG few}", f"AND status || '' = 'scheduled' {timing} {matches}"))
+            given["few"] = compact(few)
+        else:
+            parts.append(Part(f"{source} AND status = 'scheduled'", f"{timing} {matches}"))
+    return parts, given
+
+
+def records(tx: Transaction, ids: Sequence[int]) -> list[ScheduleRecord]:
+    """In the order of `ids`."""
+    sql = f"SELECT $ARRAY(id, {RECORD}) FROM schedules WHERE id ${{AMONG ids}}"
+    found = dict(tx.arrays(sql, ids=compact(ids)))
+    return [ScheduleRecord(found[id], tx.now) for id in ids if id in found]
+
+
+def _by_creation(tx: Transaction, wanted: Selection) -> list[ScheduleRecord]:
+    parts, given = parts_of(tx, wanted)
     firsts = " UNION ".join(
-        f"SELECT id FROM (SELECT id FROM {part} {matches} AND id > $after ORDER BY id LIMIT $limit) AS part"
-        for part in parts
+        f"SELECT id FROM (SELECT id FROM {rows} {checks} AND id > $after ORDER BY id LIMIT $limit) AS part"
+        for rows, checks in parts
     )
     sql = f"""SELECT (SELECT {RECORD} FROM schedules WHERE id = page.id)
         FROM ({firsts} ORDER BY id LIMIT $limit) AS page ORDER BY page.id"""
-    given |= {"created_by": creator, "after": wanted.after_id, "limit": wanted.limit, "few": compact(few)}
-    return [ScheduleRecord(values, tx.now) for values in (tx.arrays(sql, **given) if parts else [])]
+    found = tx.arrays(sql, after=wanted.after_id, limit=wanted.limit, **given) if parts else []
+    return [ScheduleRecord(values, tx.now) for values in found]
 
 
 def _by_next_time(tx: Transaction, wanted: Selection, after_time: int) -> list[ScheduleRecord]:
@@ -61,27 +82,25 @@ def _by_next_time(tx: Transaction, wanted: Selection, after_time: int) -> list[S
             AND {time} >= $time AND ({time} > $time OR id > $after) ORDER BY {time}, id LIMIT $limit"""
         return [(due, id) for due, id in tx.unordered(sql, **given, **more)]
 
-    sources = [f"{_BY_STATUS} status = 'paused'"] if Status.PAUSED in wanted.statuses else []
+    sources = [f"{_BY_STATUS} AND status = 'paused'"] if Status.PAUSED in wanted.statuses else []
     if RUNNING in wanted.statuses:
         sources.append(f"{HELD} AND lease_until > $now")
-    if (timing := _timing(wanted.statuses, "scheduled_at")) is not None:
-        unordered = [HELD, DELAYED]
-        if wanted.created_by is not None and _owns_few(tx, wanted.created_by):
-            sources.append(f"{_OWNED} {timing}")
-            timing, unordered = None, []
-        sources += [f"{source} AND status || '' = 'scheduled' {timing}" for source in unordered]
+    timing, from_queues = _timing(wanted.statuses, "scheduled_at"), False
+    if timing is not None and wanted.created_by is not None and _owns_few(tx, wanted.created_by):
+        sources.append(f"{_OWNED} {timing}")
+    elif timing is not None:
+        sources += [f"{source} AND status || '' = 'scheduled' {timing}" for source in (HELD, DELAYED)]
+        from_queues = True
     page = sorted({each for source in sources for each in firsts(source, "scheduled_at")})[: wanted.limit]
-    if timing is not None and wanted.limit:
+    if from_queues and wanted.limit:
         source = f"{WAITING} AND queue = $served {_timing(wanted.statuses, READY_AT)} AND {READY_AT} <= $by"
         for head, queue in _heads(tx, wanted.queue, after_time):
-            by = page[-1][0] if len(page) == wanted.limit else 2**62
+            by = page[-1][0] if len(page) == wanted.limit else NO_LIMIT
             if head > by:
                 break
             more = firsts(f"{source} AND delayed_until IS NULL", READY_AT, served=queue, by=by)
             page = sorted(page + more)[: wanted.limit]
-    sql = f"SELECT $ARRAY(scheduled_at, id, {RECORD}) FROM schedules WHERE id ${{AMONG ids}}"
-    found = sorted(tx.arrays(sql, ids=compact([id for _, id in page])))
-    return [ScheduleRecord(values, tx.now) for _, _, values in found]
+    return records(tx, [id for _, id in page])
 
 
 def _owns_few(tx: Transaction, created_by: str) -> bool:

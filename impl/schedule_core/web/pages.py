@@ -1,5 +1,6 @@
 """What each page reads."""
 
+import time
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from typing import get_args
@@ -7,13 +8,17 @@ from typing import get_args
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from schedule_core import Run, RunOutcome, Status
+from schedule_core import Run, RunOutcome, ScheduleRecord, Status
 
 from . import charts
 from .visit import Visit
 
+_Query = dict[str, str | None]
+
 _PAGE = 50
 _GLANCE = 8
+_MOST_QUEUES = 200
+_SEARCH_TIME = 0.08  # seconds, after which a page shows what it has
 _STATUSES = ("running", *Status, "all")
 _BY_NEXT_TIME = (None, "running", Status.SCHEDULED, Status.OVERDUE, Status.PAUSED)
 
@@ -41,20 +46,8 @@ def overview(visit: Visit) -> Response:
 def schedules(visit: Visit) -> Response:
     registry, filters = visit.registry, {name: visit.given(name) for name in ("q", "status", "queue", "owner")}
     status = filters["status"] = filters["status"] and filters["status"].lower()
-    by_time = status in _BY_NEXT_TIME
-    found = registry.list(
-        status=status,
-        queue=filters["queue"],
-        created_by=filters["owner"],
-        text=filters["q"],
-        order="next" if by_time else "created",
-        limit=_PAGE + 1,
-        after_id=visit.given("after"),
-        after_time=visit.given("after_time"),
-    )
-    records, following = found[:_PAGE], None
-    if len(found) > _PAGE:
-        following = {"after": records[-1].id, "after_time": records[-1].scheduled_at.isoformat() if by_time else None}
+    by_time = status in _BY_NEXT_TIME and filters["q"] is None
+    records, following = (_soonest_first if by_time else _newest_first)(visit, filters)
     return visit.page(
         "schedules.html",
         empty=not records and not registry.list(status="all", limit=1),
@@ -64,8 +57,46 @@ def schedules(visit: Visit) -> Response:
         statuses=_STATUSES,
         queue_names=_queue_names(visit),
         following=following,
-        is_first=visit.given("after") is None,
+        cut_short=following is not None and len(records) < _PAGE,
+        is_first=visit.given("after") is None and visit.given("before") is None,
     )
+
+
+def _soonest_first(visit: Visit, filters: _Query) -> tuple[list[ScheduleRecord], _Query | None]:
+    """A page, and what asks for the next."""
+    found = visit.registry.list(
+        status=filters["status"],
+        queue=filters["queue"],
+        created_by=filters["owner"],
+        order="next",
+        limit=_PAGE + 1,
+        after_id=visit.given("after"),
+        after_time=visit.given("after_time"),
+    )
+    if len(found) <= _PAGE:
+        return found, None
+    last = found[_PAGE - 1]
+    return found[:_PAGE], {"after": last.id, "after_time": last.scheduled_at.isoformat()}
+
+
+def _newest_first(visit: Visit, filters: _Query) -> tuple[list[ScheduleRecord], _Query | None]:
+    """If time runs out before anything is found, what follows is the same page, which `skip_to` takes further."""
+    records, deadline = list[ScheduleRecord](), time.monotonic() + _SEARCH_TIME
+    before = visit.given("skip_to") or visit.given("before")
+    while True:
+        found = visit.registry.search(
+            filters["q"],
+            status=filters["status"],
+            queue=filters["queue"],
+            created_by=filters["owner"],
+            limit=_PAGE - len(records),
+            before_id=before,
+        )
+        records += found.records
+        if (before := found.stopped_at) is None:
+            return records, None
+        if len(records) >= _PAGE or time.monotonic() >= deadline:
+            return records, {"before": before} if records else {"before": visit.given("before"), "skip_to": before}
 
 
 def schedule(visit: Visit) -> Response:
@@ -93,7 +124,7 @@ def workers(visit: Visit) -> Response:
         "workers.html",
         workers=visit.registry.workers(),
         running=running,
-        queues=queues[: 4 * _PAGE],
+        queues=queues[:_MOST_QUEUES],
         queue_count=len(queues),
         filters={"queue": visit.given("queue")},
     )
@@ -119,4 +150,4 @@ def _runs(visit: Visit, id: str | None) -> dict[str, object]:
 
 
 def _queue_names(visit: Visit) -> list[str]:
-    return [queue.name for queue in visit.registry.queues(count_to=1)][: 4 * _PAGE]
+    return [queue.name for queue in visit.registry.queues(count_to=1)][:_MOST_QUEUES]

@@ -86,6 +86,14 @@ function show(page) {
 
 let timer, busy, paused;
 let freshAt = new Date();
+let address = location.href;
+
+// A search that has found nothing yet goes on at once, from where it stopped. Returns whether this is one.
+function searchOn(page) {
+  const link = page.querySelector("#search-on");
+  if (link) address = link.href;
+  return link !== null;
+}
 
 function report(state, trouble) {
   pulse.textContent = { live: "Live", held: "Held while you read", paused: "Paused", offline: "Offline" }[state];
@@ -101,11 +109,11 @@ async function refresh() {
   let rest = 4;
   try {
     const headers = { Accept: "text/html", "X-Refresh": "1" };
-    const response = await fetch(location.href, { headers, redirect: "manual", signal: AbortSignal.timeout(20000) });
+    const response = await fetch(address, { headers, redirect: "manual", signal: AbortSignal.timeout(20000) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (paused) return;
     if (response.ok) {
-      rest = Number(response.headers.get("X-Refresh-After")) || rest;
+      rest = searchOn(page) ? 0 : Number(response.headers.get("X-Refresh-After")) || rest;
       freshAt = new Date();
       report(show(page) ? "held" : "live");
     } else if (page.querySelector("#reason")) {
@@ -132,5 +140,5 @@ if ("live" in document.body.dataset) {
     refresh();
   });
   document.addEventListener("visibilitychange", refresh);
-  timer = setTimeout(refresh, 4000);
+  timer = setTimeout(refresh, searchOn(document) ? 0 : 4000);
 }
