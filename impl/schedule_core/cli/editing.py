@@ -101,7 +101,7 @@ def worker_note(registry: ScheduleRegistry, record: ScheduleRecord) -> str | Non
     if queue.paused:
         return f"The queue {queue.name!r} is paused. It runs after 'schedule-core queue resume'."
     if not queue.workers:
-        return f"No worker serves the queue {queue.name!r}. Start one: {views.run_command(queue.name)}"
+        return f"No worker serves the queue {queue.name!r}. Start one: {views.run_command(registry, queue.name)}"
     return None
 
 

@@ -8,13 +8,14 @@ from datetime import datetime, timedelta
 
 import click
 
-from schedule_core import Event, Problem, Run, ScheduleRecord, Status
+from schedule_core import Event, Problem, Run, ScheduleRecord, ScheduleRegistry, Status
 
 from .. import _words as words
 from .output import HIDDEN, fields, safe, say
 
 UNFINISHED = (Status.SCHEDULED, Status.OVERDUE, Status.PAUSED)
 NEXT_TIMES = 3
+_OWN_WORKERS = {"task": "schedule-core run --app MODULE:NAME", "django": "python manage.py run_tasks"}  # by job kind
 _RELEASES = {
     "dead": "its worker died",
     "expired": "its lease ran out",
@@ -186,15 +187,19 @@ def print_run(run: Run, *, named: bool = False) -> None:
         say(f"    {line}")
 
 
-def run_command(queue: str | None) -> str:
+def run_command(registry: ScheduleRegistry, queue: str | None) -> str:
+    """What starts a worker for a queue. A plain worker would fail an application's tasks, and use up their attempts."""
+    for record in registry.list(queue=queue or "default", limit=1):
+        if record.job is not None and record.job.kind in _OWN_WORKERS:
+            return _OWN_WORKERS[record.job.kind]
     return "schedule-core run" + ("" if queue in (None, "default") else f" --queue {shlex.quote(str(queue))}")
 
 
-def print_problems(problems: Iterable[Problem]) -> None:
+def print_problems(registry: ScheduleRegistry, problems: Iterable[Problem]) -> None:
     for problem in problems:
         id = problem.schedule_id
         commands = {
-            "no_worker": [f"schedule-core show {id}" if id else run_command(problem.queue)],
+            "no_worker": [f"schedule-core show {id}" if id else run_command(registry, problem.queue)],
             "late": ["schedule-core queue"],
             "failing": [f"schedule-core show {id}" if id else "schedule-core runs --failed"],
             "stuck": [f"schedule-core stop {id}" if id else "schedule-core list --status running"],

@@ -88,12 +88,12 @@ def health(max_wait: timedelta, as_json: bool) -> None:
     """Say what needs attention. Exits 1 if anything does."""
     with existing() as registry:
         problems = registry.health(max_wait=max_wait)
-    if as_json:
-        say_json(problems)
-    elif not problems:
-        say("All is well")
-    else:
-        views.print_problems(problems)
+        if as_json:
+            say_json(problems)
+        elif not problems:
+            say("All is well")
+        else:
+            views.print_problems(registry, problems)
     if problems:
         raise click.exceptions.Exit(1)
 
@@ -124,6 +124,7 @@ def status(max_wait: timedelta, as_json: bool) -> None:
         )
         if problems:
             click.echo()
-            views.print_problems(problems)
+            with existing() as registry:
+                views.print_problems(registry, problems)
     if unclaimed is not None and not healthy:
         raise click.ClickException(f"due work has waited {words.roughly(unclaimed)}: is 'schedule-core run' running?")
