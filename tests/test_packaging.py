@@ -49,6 +49,8 @@ def test_a_plain_install_of_the_wheel_is_whole_typed_and_small(tmp_path):
     assert len(listed.splitlines()) == 3  # itself, cronsim and tzdata
     refusal = run(binaries / "schedule-core", "list", cwd=tmp_path, check=False)
     assert refusal.returncode != 0 and "pip install click" in refusal.stderr
+    refusal = run(binaries / "python", "-c", "import schedule_core.tasks", cwd=tmp_path, check=False)
+    assert "pip install 'pydantic" in refusal.stderr
 
 
 def test_it_installs_from_a_git_url_with_its_command(tmp_path):

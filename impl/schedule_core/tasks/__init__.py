@@ -6,7 +6,7 @@ A call is stored as a schedule: its job names the task, and its payload holds th
 try:
     import pydantic as _pydantic  # noqa: F401
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("tasks need an extra: pip install 'schedule-core[tasks]'", name=error.name) from None
+    raise ModuleNotFoundError("tasks need pydantic: pip install 'pydantic>=2.12,<3'", name=error.name) from None
 
 from .. import Done, GiveUp, Retry, Snooze, Stopping, raise_if_stopping
 from .running import TaskRun, current_run
