@@ -1,12 +1,15 @@
 """A throwaway PostgreSQL server on loopback."""
 
 import glob
+import hashlib
+import hmac
 import itertools
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
+from base64 import b64encode
 from pathlib import Path
 
 PASSWORD = "s3cret-pw"
@@ -24,13 +27,20 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def cheap_verifier(password, salt=b"sixteen of these"):
+    """SCRAM with one round, as RFC 5802 has it. The usual 4,096 would be most of what a connection costs."""
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    client, server = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
+    return b"SCRAM-SHA-256$1:%s$%s:%s" % tuple(map(b64encode, (salt, hashlib.sha256(client).digest(), server)))
+
+
 class Server:
     def __init__(self, *, fsync=False, **settings):
         self.folder, self.port = Path(tempfile.mkdtemp(prefix="schedule-pg-")), free_port()
         self._settings = " ".join(f"-c {name}={value}" for name, value in {"fsync": fsync, **settings}.items())
         self._user = "nobody" if os.geteuid() == 0 else None  # initdb refuses root
         self._schemas = itertools.count()
-        (self.folder / "password").write_text(PASSWORD)
+        (self.folder / "password").write_bytes(cheap_verifier(PASSWORD))
         if self._user:
             shutil.chown(self.folder, self._user)
             shutil.chown(self.folder / "password", self._user)
