@@ -59,7 +59,11 @@ def pytest_report_header():
     return ", ".join(found + [f"{name} {installed[name]}" for name in sorted(names & installed.keys())])
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow_on_postgres") and item.get_closest_marker("postgres"):
+            item.add_marker("slow")
     if not postgres.find_binaries():
         items[:] = [item for item in items if not item.get_closest_marker("postgres")]
     if not DJANGO_CAN_RUN:

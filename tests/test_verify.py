@@ -63,6 +63,7 @@ def registry(db, clock, registries):
 
 
 @pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.slow_on_postgres
 def test_an_edit_that_breaks_a_rule_is_caught(db, registry, edit):
     number, statement = EDITS[edit]
     sql(db, statement)
@@ -84,6 +85,7 @@ def test_it_makes_no_database(path):
     assert not os.path.exists(path)
 
 
+@pytest.mark.slow
 def test_its_memory_does_not_grow_with_the_store(path, registries):
     registry, peaks = registries(path), []
     for more in (4_000, 12_000):

@@ -27,6 +27,7 @@ def load(tmp_path):
     return load
 
 
+@pytest.mark.slow_on_postgres
 def test_the_store_follows_the_file_and_nothing_else_is_touched(command, db, registries, tmp_path):
     cli, reg, file = command.on(db), registries(db), tmp_path / "jobs.toml"
     other = reg.create("by hand", after=600, key="mine")

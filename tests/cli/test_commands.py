@@ -21,7 +21,7 @@ from tests.rigs.stores import eventually, sql
 CHINESE = "\u63d0\u9192\u6211\u7ed9\u5988\u5988\u6253\u7535\u8bdd"
 
 
-@pytest.mark.parametrize("store", ["sqlite", pytest.param("postgres", marks=[pytest.mark.postgres, pytest.mark.slow])])
+@pytest.mark.slow_on_postgres
 def test_a_schedule_is_managed_from_start_to_finish(command, db, registries):
     cli, reg = command.on(db), registries(db)
     added = cli("add", "stand-up", "--cron", "0 9 * * mon-fri", "--tz", "europe/berlin", "--key", "daily")
@@ -184,6 +184,7 @@ def test_the_log_can_be_followed(command, db, registries):
     assert [json.loads(line)["kind"] for line in follower.out.splitlines()] == ["create", "delete"]
 
 
+@pytest.mark.slow_on_postgres
 def test_status_fails_only_while_due_work_has_long_gone_unclaimed(command, db, registries):
     registries(db, now=lambda: time.time() - 3600).create("x", after=1)
     done = command.on(db).run("status", "--json")

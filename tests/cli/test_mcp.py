@@ -75,6 +75,7 @@ def refusal(call, *arguments, **options):
     return caught.value.message
 
 
+@pytest.mark.slow_on_postgres
 def test_an_agent_manages_its_own_reminders_and_nothing_else(command, db, registries):
     reg = registries(db)
     others = [

@@ -16,6 +16,7 @@ from tests.rigs.processes import die, kill, worker
 from tests.rigs.stores import eventually
 
 
+@pytest.mark.slow_on_postgres
 def test_deploys_that_interrupt_a_long_job_cost_it_nothing_and_hold_up_no_other(db, fleet, ledger, registries):
     registry = registries(db)
     (id,) = due(registry, "hold", max_attempts=1)

@@ -135,6 +135,7 @@ def declares_report(ledger, db):
         ledger.wait("call", 10)
 
 
+@pytest.mark.slow_on_postgres
 def test_five_processes_that_declare_one_key_in_a_new_store_share_one_schedule(db, fleet, ledger, registries):
     fleet.together(5, declares_report, db)
     assert {entry["id"] for entry in ledger.read("declared")} == {rec.id for rec in registries(db).list()}
@@ -153,6 +154,7 @@ def supervised(ledger, db, start):
     ScheduleRegistry(db, executor=execute, now=hurried, lease=HOUR, poll=0.02).run_forever()
 
 
+@pytest.mark.slow_on_postgres
 def test_a_job_that_kills_its_worker_fails_alone(db, store, fleet, ledger, registries):
     registry = registries(db)
     neighbour = {"prompt": "neighbour", "after": 0.001, "max_attempts": 1}

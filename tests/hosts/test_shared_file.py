@@ -28,7 +28,7 @@ def app(path, registry):
 
 
 @pytest.mark.parametrize("first", ["order", "reminder"])
-@pytest.mark.parametrize("with_worker", [False, True])
+@pytest.mark.parametrize("with_worker", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_wal_stays_short_under_the_applications_transactions(path, registry, app, fleet, with_worker, first):
     if with_worker:
         fleet.start(worker, path)

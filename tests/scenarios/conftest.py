@@ -6,7 +6,9 @@ from schedule_core import ScheduleRegistry, verify
 from tests.scenarios.kit import Host, ThroughAsyncio
 
 
-@pytest.fixture(params=[ScheduleRegistry, ThroughAsyncio], ids=["sync", "asyncio"])
+@pytest.fixture(
+    params=[ScheduleRegistry, pytest.param(ThroughAsyncio, marks=pytest.mark.slow_on_postgres)], ids=["sync", "asyncio"]
+)
 def front(request):
     return request.param
 

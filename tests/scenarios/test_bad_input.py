@@ -110,6 +110,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("code", CASES)
+@pytest.mark.slow_on_postgres
 def test_a_bad_definition_is_refused_by_create_and_by_update(code, reg):
     target = reg.create("target", after=5)
     for arguments, mention in CASES[code]:

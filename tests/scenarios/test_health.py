@@ -6,6 +6,8 @@ import sys
 import threading
 from datetime import timedelta
 
+import pytest
+
 from schedule_core import GiveUp, QueueRecord, ScheduleRegistry
 from tests.rigs.stores import sql
 from tests.scenarios.kit import DAY, HOUR, t
@@ -180,6 +182,7 @@ def test_a_clock_that_is_behind_the_log_is_reported(reg, clock):
     assert problem.code == "clock_behind" and "2 hours" in problem.message
 
 
+@pytest.mark.slow_on_postgres
 def test_many_problems_of_one_kind_become_one_and_hide_no_other(reg, host):
     host.otherwise = GiveUp("no")
     for more, beginning in ((6, "6 schedules"), (95, "Over 100 schedules")):

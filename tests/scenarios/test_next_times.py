@@ -8,6 +8,7 @@ from schedule_core import InputError, Retry
 @pytest.mark.parametrize(
     "rule", [{"every": "1h"}, {"cron": "10 * * * *", "time_zone": "Asia/Kolkata", "spread": "20m"}]
 )
+@pytest.mark.slow_on_postgres
 def test_the_next_times_are_when_it_then_runs(db, registries, clock, rule):
     ran = []
     reg = registries(db, executor=lambda rec: ran.append(clock.now), now=clock, autostart=False, lease="1h")

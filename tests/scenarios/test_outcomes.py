@@ -103,6 +103,7 @@ def test_backoff_gives_each_delay_and_the_last_repeats(reg, host, clock, answer)
     assert waits(reg) == [10, 60, HOUR, HOUR] and rec.backoff[0] == timedelta(seconds=10)
 
 
+@pytest.mark.slow_on_postgres
 def test_an_exception_backs_off_to_an_hour_less_up_to_a_quarter(reg, host, clock):
     host.otherwise = OSError("down")
     reg.create("p", after=0)
@@ -135,6 +136,7 @@ def test_a_delay_that_the_run_asks_for_outlasts_the_next_occurrence_and_keeps_it
     assert host.occurrences == [t(HOUR), t(HOUR), t(3 * HOUR)]
 
 
+@pytest.mark.slow_on_postgres
 def test_giving_up_missing_and_the_fifth_failure_are_logged_as_errors(reg, host, clock, caplog):
     host.otherwise = lambda rec: "retry"
     reg.create("send the invoice", after=0, key="invoice", max_attempts=1)

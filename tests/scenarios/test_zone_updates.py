@@ -69,6 +69,7 @@ def test_two_times_an_hour_apart_each_run_once_across_the_upgrade(reg, clock, ol
 
 @OLD
 @pytest.mark.parametrize("first", ["older", "newer"])
+@pytest.mark.slow_on_postgres
 def test_while_workers_disagree_no_local_time_runs_twice(reg, worker, host, clock, old, first):
     reg.create("p", cron="0 9 * * *", time_zone=ZONE)
     newer = worker(host)
