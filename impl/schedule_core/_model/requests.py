@@ -26,11 +26,11 @@ Report = tuple[Claim, Outcome]
 
 
 class Poll(NamedTuple):
-    """Look around. It takes no lock unless it finds something to mend."""
+    """Ask what is due and what has changed. It takes no lock unless it finds something to repair."""
 
     queues: Sequence[str]
     claims: Collection[Claim] = ()  # those to check on
-    maintain: bool = True  # free the leases of the dead, and mend what a clock or a zone's new rules have upset
+    maintain: bool = True  # also free dead workers' leases, and repair times after a clock jump or new zone data
 
 
 class Survey(NamedTuple):
@@ -41,11 +41,11 @@ class Survey(NamedTuple):
 
 
 class Takeover(NamedTuple):
-    """Leave to end leases that have run out."""
+    """Permission to end leases that have run out."""
 
     expired_by: int | None = None  # only those that had run out by this time; None for now
     not_after: int | None = None  # and none if the clock has passed this, since their holders may be waiting too
-    spare: Collection[int] = ()  # nor these schedules'
+    spare: Collection[int] = ()  # and none of these schedules' leases
 
 
 class Exchange(NamedTuple):
@@ -60,11 +60,11 @@ class Exchange(NamedTuple):
     ahead: int = 0  # how many more may wait for a slot
     busy: Collection[int] = ()  # the schedules that this worker is running, and so must not claim
     at: int | None = None  # a due time that is a moment away: act as of then, and commit no sooner
-    leave: bool = False  # this is its last word
+    leave: bool = False  # the worker is shutting down, and leaves the roster
 
 
 class Receipt(NamedTuple):
-    """On PostgreSQL another transaction may hold a row. An exchange never waits for it, but passes it over."""
+    """On PostgreSQL another transaction may hold a row. An exchange never waits for it, but skips it."""
 
     claims: Sequence[Claim] = ()
     next_due: int | None = None  # only if work was asked for
