@@ -44,7 +44,8 @@ def work(db, ledger, clock, seed):
         return readings[-1]
 
     def execute(rec):
-        ledger.call(rec, latest_reading=max(readings))
+        claimed_at = rec.lease_until.timestamp() - OPTIONS["lease"]
+        ledger.call(rec, reading=min(readings, key=lambda reading: abs(reading - claimed_at)))
         time.sleep(rec.payload)
         ledger.write("returned", id=rec.id, token=rec.token)
 

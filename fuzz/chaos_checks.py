@@ -24,11 +24,15 @@ def nothing_acknowledged_is_lost(registry, ledger):
     return len(acknowledged)
 
 
-def nothing_ran_early(ledger):
+def nothing_ran_early(registry, ledger):
+    """By the very reading at which it was claimed. Any other would prove nothing, once the clock has been a year on."""
     due = {id: entry["due"] for entry in ledger.read("created") for id in entry["ids"]}
+    claims = {(event.schedule_id, event.token): event.at for event in registry.events() if event.kind == "claim"}
     for call in ledger.read("call"):
         assert call["occurrence"] == due.get(call["id"], call["occurrence"]), call
-        assert call["latest_reading"] >= call["occurrence"] - 1e-6, call  # the clock is rounded to the microsecond
+        logged = claims[call["id"], call["token"]].timestamp()
+        assert abs(call["reading"] - logged) < 0.002, f"{call} was claimed at {logged}, which its worker never read"
+        assert logged >= call["occurrence"], f"{call} ran early"
 
 
 def only_the_dead_were_declared_dead(registry, ledger):

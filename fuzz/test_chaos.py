@@ -32,7 +32,7 @@ def test_chaos_loses_nothing_runs_nothing_early_and_repeats_only_with_cause(
         chaos.heal()
         reached("chaos: acknowledged creates", checks.nothing_acknowledged_is_lost(registry, ledger))
         reached("chaos: repeated runs, all explained", checks.every_duplicate_is_explained(registry, ledger))
-        checks.nothing_ran_early(ledger)
+        checks.nothing_ran_early(registry, ledger)
         checks.only_the_dead_were_declared_dead(registry, ledger)
     assert verify(db) == []
     assert store != "sqlite" or sql(db, "PRAGMA integrity_check") == [("ok",)]
