@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from schedule_core._model.times import to_datetime
-from schedule_spec import Every, Terms
+from schedule_spec import Every, Terms, When
 from schedule_spec.state import END_OF_TIME
 
 SELECTORS = ("after", "at", "every", "cron")
@@ -47,6 +47,8 @@ def terms_of(given, offset=0):
         backoff=given.get("backoff", ()),
         catch_up_all=given.get("catch_up") == "all",
         offset=offset,
+        when=When(*map(given.get, When._fields)),
+        content=frozenset(given.items()),
     )
 
 
@@ -55,15 +57,7 @@ def is_malformed(given):
     return bool(misplaced) or ("catch_up" in given and "max_attempts" not in given)
 
 
-def first_of(given, now, anchor=None):
-    """The first occurrence of a rule given at `now`, or the code with which it must be refused."""
+def refusal(given, now):
+    """The code for a definition that has no occurrence left."""
     recurrence = terms_of(given).recurrence
-    if recurrence is None:
-        first = given["at"] if "at" in given else now + given["after"]
-        return first if first > now or given.get("after") == 0 else "not_future"
-    if recurrence.until <= now:
-        return "not_future"
-    first = 0 if "cron" in given else given.get("start", now if anchor is None else anchor)
-    floor = max(now + 1, given.get("start", now))
-    first += max(0, -((first - floor) // recurrence.interval)) * recurrence.interval
-    return first if first <= recurrence.until else "invalid_rule"
+    return "invalid_rule" if recurrence and recurrence.until > now else "not_future"

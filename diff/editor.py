@@ -5,11 +5,11 @@ from contextlib import closing
 
 from schedule_core import ScheduleError
 from schedule_core._store import edit, rules
-from schedule_spec import Control, Create, Rerun, SetQueue, Update
+from schedule_spec import Control, Define, Rerun, Revise, SetQueue
 from schedule_spec.state import FINISHED
 from tests.rigs.stores import connect
 
-from .definitions import ONLY_IF_RECURRING, SELECTORS, arguments, first_of, is_malformed, span, terms_of, when
+from .definitions import ONLY_IF_RECURRING, SELECTORS, arguments, is_malformed, refusal, span, terms_of, when
 from .shadow import Shadow
 
 
@@ -57,7 +57,9 @@ class Editor(Shadow):
         if ("cron" not in given and "cron" in old) or old.get("time_zone"):
             given["time_zone"] = "UTC"  # an update keeps the zone, so declaring it again without one is a change
         restart = bool(selected) and not ("at" in changes and changes["at"] == old.get("at"))
-        return self.same_record(got, id if given == old and not restart else self._redefine(id, given, restart=restart))
+        if given == old and not restart:
+            return self.same_record(got, id)
+        return self.same_record(got, self._redefine(Revise(id, self._terms(id, given), restart), given))
 
     def control(self, registry, verb, name):
         id = self._unfinished(name)
@@ -110,44 +112,30 @@ class Editor(Shadow):
         given = {name: value for name, value in given.items() if value != "default"}
         if is_malformed(given):
             return "invalid_rule"
-        if id := "key" in given and self.world.find(given["key"]):
-            s, same = self.world.get(id), given == self.given[id]
-            last_run = s.lease is not None and any(each.at == s.occurrence_at for each in s.owed)
-            again = s.terms.recurrence is None and (requeue == "always" or (requeue == "if_running" and last_run))
-            return id if same and not again else self._redefine(id, given, declared=True, again=again)
-        first = first_of(given, self.world.now)
-        if isinstance(first, str):
-            return first
-        (change,) = self.spec(Create(terms_of(given, self._offset(len(self.world.schedules) + 1, given)), first))
-        self.given[change.id] = given
-        return change.id
+        id = self.world.find(given["key"]) if "key" in given else None
+        terms = self._terms(id or len(self.world.schedules) + 1, given)
+        if id and terms == self.world.get(id).terms:  # it cannot be refused, whether or not it changes anything
+            self.spec(Define(terms, requeue))
+            return id
+        return self._redefine(Define(terms, requeue), given)
 
-    def _redefine(self, id, given, *, restart=False, declared=False, again=False):
-        old, s, now, first = self.given[id], self.world.get(id), self.world.now, None
-        if restart or any(old.get(name) != given.get(name) for name in (*SELECTORS, "start")):
-            first = first_of(given, now)
-        elif again or (s.terms.recurrence is None and s.lease and declared):  # the run in flight has the old content
-            first = max(given["at"], now) if "at" in given else now + given["after"]
-        elif s.terms.recurrence and s.next_at is None and old.get("until") != given.get("until"):
-            first = first_of(given, max(now, s.previous_at), anchor=s.previous_at)
-            first = None if isinstance(first, str) else first
-        if isinstance(first, str):
-            return first
-        offset = s.terms.offset if old.get("spread") == given.get("spread") else self._offset(id, given)
-        if not self.spec(Update(id, terms_of(given, offset), first)):
-            return "not_future" if given["until"] <= now else "invalid_rule"
-        self.given[id] = given
-        return id
+    def _redefine(self, action, given):
+        for change in self.spec(action):
+            self.given[change.id] = given
+            return change.id
+        return refusal(given, self.world.now)
 
-    def _offset(self, id, given):
-        """What the library chose, which must lie below the spread."""
+    def _terms(self, id, given):
+        """With the offset that the library chose, which must lie below the spread and stay while that does."""
+        if id in self.given and self.given[id].get("spread") == given.get("spread"):
+            return terms_of(given, self.world.get(id).terms.offset)
         if "spread" not in given:
-            return 0
+            return terms_of(given)
         name = f"sch-{id}"
         for entry in self.reader.events(name, after_seq=self.seq)[len(self.log.get(name, ())) :][:1]:
             chosen = (entry.scheduled_at - entry.next_at) // span(1) if entry.kind == "create" else None
-            return min(max(entry.details.get("spread_by", chosen or 0), 0), given["spread"] - 1)
-        return 0  # the call was refused
+            return terms_of(given, min(max(entry.details.get("spread_by", chosen or 0), 0), given["spread"] - 1))
+        return terms_of(given)  # the call was refused
 
     def _unfinished(self, name):
         id = self._any(name)

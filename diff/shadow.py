@@ -7,14 +7,18 @@ from schedule_core._model import outcomes
 from schedule_core._replay import as_columns
 from schedule_spec import Claim, Report, Tend, World, rules, step
 from schedule_spec.cases import SOMETIMES
+from schedule_spec.check import first_broken
 from schedule_spec.laws import ENDS_A_RUN, left_behind
-from schedule_spec.properties import Transition, completed_after, first_broken
+from schedule_spec.progress import PROGRESS, healed, makes_progress
+from schedule_spec.properties import completed_after
 from schedule_spec.state import END_OF_TIME, FINISHED, Schedule, Status, Terms
+from schedule_spec.transition import Transition
 from tests.rigs.stores import connect, is_postgres
 
 from .definitions import SELECTORS, span, spans, when
 
 START = 1_893_456_000_000  # 2030-01-01T00:00:00Z
+PATIENCE = 3 * 3_600_000  # longer than a lease and any delay that these suites ask for
 COLUMNS = tuple(as_columns(Schedule(Terms(), 0)))
 _WORDS = {
     outcomes.Completed: "complete",
@@ -58,6 +62,7 @@ class Shadow:
         self.heard = []  # what the hooks were given
         self.seen = Counter()
         self._unreached = dict(SOMETIMES)
+        self._recovers = set()
         self.reader = ScheduleRegistry(db, now=self.clock)
         self.raw = connect(db)
 
@@ -191,7 +196,16 @@ class Shadow:
         listed = [(record.id, record.status) for record in self.reader.list()]
         unfinished = [(id, s) for id, s in self.world.items() if s.status not in FINISHED]
         assert listed == [(f"sch-{id}", s.seen(self.world.now)) for id, s in unfinished]
+        self.check_progress()
         self.seen["compared steps"] += 1
+
+    def check_progress(self):
+        """Each due schedule by itself, since a backlog of real size would take too long to work off at every step."""
+        for _, s in self.world.items():
+            if s.status == Status.SCHEDULED and s.scheduled_at <= self.world.now:
+                alone = self.world._replace(schedules=(s,))
+                assert alone in self._recovers or makes_progress(healed(alone), PATIENCE), f"{PROGRESS}: {alone}"
+                self._recovers.add(alone)
 
     def compare_reads(self):
         now, items = self.world.now, self.world.items()

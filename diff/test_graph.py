@@ -42,8 +42,8 @@ def perform(pair, action):
 
 
 def unnamed(world):
-    """Real workers have names of their own."""
-    return [s._replace(lease=s.lease and s.lease[1:]) for _, s in world.items()]
+    """Real workers have names of their own, and real definitions have content."""
+    return [s._replace(terms=s.terms.recurrence, lease=s.lease and s.lease[1:]) for _, s in world.items()]
 
 
 @pytest.mark.slow

@@ -25,8 +25,8 @@ SIMULATOR = ("fuzz/test_simulation.py", "-k", "without_the_spec")
 SIMULATOR_AND_SPEC = ("fuzz/test_simulation.py", "-k", "keep_every_promise")
 ZONES = ("tests/scenarios/test_zone_updates.py", "-k", "sqlite")
 
-SPEC, OWING, DELAYS, WORLD, STATE = (
-    f"spec/schedule_spec/{name}.py" for name in ("rules", "owing", "delays", "world", "state")
+SPEC, OWING, DELAYS, WORLD, DEFINING = (
+    f"spec/schedule_spec/{name}.py" for name in ("rules", "owing", "delays", "world", "defining")
 )
 CLAIM, FINISH, BULK, RULES, ROW, WAITS, EDIT, PRUNE = (
     f"impl/schedule_core/_store/{name}.py"
@@ -100,6 +100,14 @@ BUGS = [
         model("queues"), "a_claim_that_may_not_start_gains_nothing_from_a_crash"),
     Bug("spec ignores the spread", OWING, "members = [Occurrence(newest, newest + offset)]",
         "members = [Occurrence(newest, newest)]", model("spreading"), "an_occurrence_waits_out_its_spread"),
+    Bug("spec ends a rule whose end has moved", SPEC, "s._replace(next_at=s.terms.following(s.previous_at,",
+        "s._replace(next_at=None and s.terms.following(s.previous_at,", model("revising"), "a_revision_moves"),
+    Bug("spec may return to a time after the end", SPEC, " if stretch.first <= until", "",
+        model("ending"), "every_schedule_is_sound"),
+    Bug("spec loses new content under a run", DEFINING, "(changed or (requeue", "((requeue",
+        model("keys"), "a_key_that_is_given_again"),
+    Bug("spec prunes unfinished work", WORLD, " if found.status in FINISHED else result", "",
+        model("keys"), "a_finished_schedule_that_is_pruned"),
     # In the spec, beyond the model's small numbers
     Bug("spec misses at the limit itself", SPEC, "now - occurrence.due > allowed", "now - occurrence.due >= allowed",
         LAWS, "it_is_missed_exactly_when_it_is_too_late"),
@@ -151,8 +159,8 @@ BUGS = [
     Bug("lateness counts from the rule's own time", RULES, "now - each.due > allowed", "now - each.at > allowed",
         MACHINE),
     Bug("a rerun has a time of its own", EDIT, "compact([[occurrence, tx.now]])", "None", MACHINE),
-    Bug("declaring a key again moves it", EDIT, "    if new.rule == old.rule:\n        return None",
-        "    if new.rule == old.rule:\n        return load_timing(new.rule).first(tx.now)", MACHINE),
+    Bug("declaring a key again moves it", EDIT, "return None if _same_grid(old, new) else", "return None if False else",
+        MACHINE),
     Bug("prune removes unfinished work", PRUNE, "finished and not recent", "not recent", MACHINE),
     Bug("new zone data moves nothing", RULES, "    if right == stored or (", "    if True or (", ZONES),
     Bug("older zone data runs a local time again", ROW, "max(newest, twin)", "newest", ZONES),

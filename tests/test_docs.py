@@ -14,9 +14,8 @@ import click
 import pytest
 
 from schedule_core.cli import cli
-from schedule_spec import laws, properties
+from schedule_spec import check
 from schedule_spec.diagram import diagram
-from schedule_spec.explore import PROGRESS
 from tests.rigs.docs import ROOT, blocks, write_file
 from tests.rigs.stores import eventually
 
@@ -154,4 +153,4 @@ def test_each_guarantee_names_real_properties_and_tests_and_no_property_is_left_
     sources = "".join(file.read_text() for top in ("tests", "diff", "fuzz") for file in (ROOT / top).rglob("*.py"))
     named = set(re.findall(r"`([a-z0-9]+(?:_[a-z0-9]+)+)`", text))
     assert [name for name in named if name.startswith("test_") and f"def {name}(" not in sources] == []
-    assert named >= {*laws.LAWS, *properties.ALWAYS, PROGRESS}
+    assert named >= set(check.names())

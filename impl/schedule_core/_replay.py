@@ -22,6 +22,7 @@ from schedule_spec.state import (
     Status,
     Stretch,
     Terms,
+    When,
 )
 from schedule_spec.world import report
 
@@ -113,15 +114,16 @@ def _terms(declared: _Declared, entry: StoredEntry, details: Details) -> Terms:
         backoff=tuple(limits.get("backoff", ())),
         catch_up_all=limits.get("catch_up") == "all",
         offset=declared.spread_by,
+        when=When(*map(rule.get, When._fields)),
     )
 
 
-def _first(rule: Details, entry: StoredEntry, logged: int | None, previous: int | None) -> int:
+def _first(rule: Details, entry: StoredEntry, logged: int | None) -> int:
     """The first occurrence of a rule that was given at this entry."""
     if "after" in rule or "at" in rule:
         return int(entry.at + rule["after"] if "after" in rule else max(rule["at"], entry.at))
-    if "cron" in rule or (logged is not None and previous is not None and (logged - previous) % rule["every"] == 0):
-        return int(logged or 0)  # the second goes on along its old grid
+    if "cron" in rule:
+        return int(logged or 0)
     anchor: int = rule.get("start", entry.at)
     return anchor if anchor > entry.at else Every(rule["every"]).latest(anchor, entry.at) + int(rule["every"])
 
@@ -134,9 +136,9 @@ def _replay(s: Schedule | None, e: StoredEntry, details: Details, declared: _Dec
         source = Schedule(terms, details["occurrence_at"], status=Status.DISPATCHED)
         step = rules.rerun(source, None, e.at)
     elif s is None:
-        step = rules.create(terms, _first(declared.rule, e, e.next_at, None), e.at)
+        step = rules.create(terms, _first(declared.rule, e, e.next_at), e.at)
     elif e.kind == "update":
-        first = _first(declared.rule, e, details["first"], s.previous_at) if "first" in details else None
+        first = _first(declared.rule, e, details["first"]) if "first" in details else None
         step = rules.update(s, terms, first, e.at, _C)
     else:
         step = _step(s, e, details)

@@ -1,10 +1,11 @@
 """The rules of schedule-core as pure functions on frozen values: no I/O, no clock, integer milliseconds.
 
-Read `state`, then `rules`, then `world`. `laws` and `properties` name what must hold, and `explore` checks it.
+Read `state`, then `rules`, then `world`. `invariant`, `laws`, `properties` and `effects` name what must hold,
+and `explore` checks it.
 """
 
-from .actions import Claim, Clock, Control, Crash, Create, Report, Rerun, Rezone, SetQueue, Tend, Update
-from .state import Constants, Every, Schedule, Status, Terms
+from .actions import Claim, Clock, Control, Crash, Create, Define, Report, Rerun, Revise, Rezone, SetQueue, Tend, Update
+from .state import Constants, Every, Schedule, Status, Terms, When
 from .world import World, step
 
 __all__ = [
@@ -14,9 +15,11 @@ __all__ = [
     "Control",
     "Crash",
     "Create",
+    "Define",
     "Every",
     "Report",
     "Rerun",
+    "Revise",
     "Rezone",
     "Schedule",
     "SetQueue",
@@ -24,6 +27,7 @@ __all__ = [
     "Tend",
     "Terms",
     "Update",
+    "When",
     "World",
     "step",
 ]

@@ -3,12 +3,10 @@
 import argparse
 import sys
 
-from .cases import SOMETIMES
+from .check import names
 from .diagram import diagram
-from .explore import PROGRESS, Violation, explore
-from .laws import LAWS
+from .explore import Violation, explore
 from .models import models
-from .properties import ALWAYS
 
 
 def main() -> int:
@@ -20,7 +18,7 @@ def main() -> int:
     if options.diagram:
         print(diagram())
         return 0
-    states, reached = 0, set[str]()
+    states, unreached = 0, 0
     for model in models(deep=options.deep):
         if options.model not in (None, model.name):
             continue
@@ -31,15 +29,14 @@ def main() -> int:
             print(violation)
             return 1
         print(f"  {findings.states:,} states, {findings.transitions:,} transitions")
-        states, reached = states + findings.states, reached | findings.reached
+        for case in model.cases:
+            print(f"  {'NOT SEEN' if case.__name__ in findings.unreached else 'reached '} {case.__name__}")
+        states, unreached = states + findings.states, unreached + len(findings.unreached)
     print()
-    for name in (*LAWS, *ALWAYS):
-        print(f"always     holds    {name}")
-    print(f"progress   holds    {PROGRESS}")
-    for name in SOMETIMES:
-        print(f"sometimes  {'reached ' if name in reached else 'NOT SEEN'} {name}")
+    for name in names():
+        print(f"holds  {name}")
     print(f"\n{states:,} distinct states")
-    return int(options.model is None and reached != SOMETIMES.keys())
+    return int(unreached > 0)
 
 
 if __name__ == "__main__":

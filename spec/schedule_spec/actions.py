@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from .defining import Requeue
 from .state import END_OF_TIME, Terms
 
 Verb = Literal["delete", "pause", "resume", "run_now", "stop", "declare", "undeclare", "prune"]
@@ -21,7 +22,7 @@ class Clock:
 
 @dataclass(frozen=True)
 class Create:
-    """Add a schedule. If its key is in use, nothing is added: a changed definition is an `Update`."""
+    """Add a schedule whose first occurrence is known. If its key is in use, nothing is added."""
 
     terms: Terms
     first: int
@@ -32,6 +33,23 @@ class Update:
     id: int
     terms: Terms
     first: int | None = None
+
+
+@dataclass(frozen=True)
+class Define:
+    """The library's `create`: it finds the first occurrence. If the key is in use, it brings that one up to date."""
+
+    terms: Terms
+    requeue: Requeue = "if_changed"
+
+
+@dataclass(frozen=True)
+class Revise:
+    """The library's `update`: it finds whether the times move, and where to."""
+
+    id: int
+    terms: Terms
+    restart: bool = False  # the times were given again
 
 
 @dataclass(frozen=True)
@@ -99,4 +117,4 @@ class Tend:
     waits: Waits = ()
 
 
-Action = Clock | Create | Update | Control | Rerun | Rezone | SetQueue | Claim | Report | Crash | Tend
+Action = Clock | Create | Update | Define | Revise | Control | Rerun | Rezone | SetQueue | Claim | Report | Crash | Tend

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from .actions import Claim, Report, Tend
-from .properties import Property, Transition
-from .state import Schedule
+from .actions import Claim, Define, Report, Rerun, Revise, Tend
+from .state import FINISHED, Schedule
+from .transition import Property, Transition
 
 SOMETIMES: dict[str, Property] = {}
 
@@ -139,3 +139,101 @@ def a_rerun(t: Transition) -> bool:
 @sometimes
 def a_zone_whose_rules_change(t: Transition) -> bool:
     return _any(t, "rezone")
+
+
+@sometimes
+def a_rerun_of_a_one_shot(t: Transition) -> bool:
+    return isinstance(t.action, Rerun) and t.action.occurrence is None and bool(t.changes)
+
+
+@sometimes
+def a_pruned_schedule(t: Transition) -> bool:
+    return len(t.after.items()) < len(t.before.items())
+
+
+@sometimes
+def a_key_that_is_free_again(t: Transition) -> bool:
+    keys = {s.terms.key for _, s in t.before.items() if s.status in FINISHED} - {None}
+    return any(change.before is None and change.after.terms.key in keys for change in t.changes)
+
+
+@sometimes
+def new_content_during_a_run(t: Transition) -> bool:
+    return isinstance(t.action, Define) and _any(t, "update", lambda s, after: s.lease and s.terms != after.terms)
+
+
+@sometimes
+def a_requeue_during_a_run(t: Transition) -> bool:
+    asked = isinstance(t.action, Define) and t.action.requeue == "if_running"
+    return asked and _any(t, "update", lambda s, after: s.terms == after.terms)
+
+
+@sometimes
+def a_one_shot_that_is_put_off(t: Transition) -> bool:
+    asked = isinstance(t.action, Define) and t.action.requeue == "always"
+    return asked and _any(t, "update", lambda s, after: not s.lease and after.scheduled_at > s.scheduled_at)
+
+
+@sometimes
+def a_start_that_has_passed(t: Transition) -> bool:
+    start = t.action.terms.when.start if isinstance(t.action, Define) else None
+    return start is not None and start < t.before.now and bool(t.changes)
+
+
+@sometimes
+def an_ended_rule_that_goes_on(t: Transition) -> bool:
+    same_grid = _any(t, "update", lambda s, after: s.terms.when == after.terms.when and after.next_at and not s.next_at)
+    return same_grid and isinstance(t.action, Revise) and not t.action.restart
+
+
+@sometimes
+def an_interval_that_starts_again(t: Transition) -> bool:
+    return isinstance(t.action, Revise) and t.action.restart and _any(t, "update", lambda s, a: s.next_at != a.next_at)
+
+
+@sometimes
+def a_run_that_moves_to_another_queue(t: Transition) -> bool:
+    return _any(t, "update", lambda _, after: after.lease and after.lease.queue != after.terms.queue)
+
+
+@sometimes
+def a_claim_out_of_turn(t: Transition) -> bool:
+    if not isinstance(t.action, Claim) or (t.action.only is None and not t.action.busy):
+        return False
+    return any(change.kind == "claim" and change.id in t.before.line(t.action.queues)[1:] for change in t.changes)
+
+
+@sometimes
+def an_expired_lease_that_is_given_time(t: Transition) -> bool:
+    patient = isinstance(t.action, Claim) and (t.action.expired_by is None or t.action.expired_by < t.before.now)
+    return patient and any(s.lease and s.lease.until <= t.after.now for _, s in t.after.items())
+
+
+@sometimes
+def a_run_that_outlasts_its_timeout(t: Transition) -> bool:
+    return _any(t, "timeout")
+
+
+@sometimes
+def a_backoff_whose_last_step_repeats(t: Transition) -> bool:
+    return _any(t, "retry", lambda s, _: s.begun and 0 < len(s.terms.backoff) <= s.failures)
+
+
+@sometimes
+def a_retry_that_names_its_own_delay(t: Transition) -> bool:
+    return _any(t, "retry", lambda _, after: after.pinned)
+
+
+@sometimes
+def a_delay_that_the_library_chose(t: Transition) -> bool:
+    return _any(t, "release", lambda _, after: after.delay and after.delay.until == after.delay.since)
+
+
+@sometimes
+def a_schedule_that_is_declared_again(t: Transition) -> bool:
+    return _any(t, "declared", lambda s, _: s.scheduled_at <= t.before.now)
+
+
+@sometimes
+def an_end_that_moves_in_a_false_future(t: Transition) -> bool:
+    return _any(t, "update", lambda s, after: s.stretches and s.next_at and after.next_at is None and s.lease)

@@ -5,8 +5,8 @@ from collections import defaultdict
 from .actions import Clock, Create, Verb, Word
 from .explore import explore
 from .models import Model
-from .properties import Transition
 from .state import Every, Schedule, Status, Terms
+from .transition import Transition
 
 _OUTCOMES: tuple[Word, ...] = ("complete", "retry", "give_up", "snooze", "interrupt")
 

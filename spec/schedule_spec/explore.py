@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from .actions import Action, Claim, Clock, Report, Tend
-from .cases import SOMETIMES
+from .actions import Action, Tend
+from .check import first_broken
 from .models import Model
-from .owing import aimed
-from .properties import Transition, completed_after, first_broken
-from .state import Status
+from .progress import PROGRESS, healed, makes_progress
+from .properties import completed_after
+from .transition import Transition
 from .world import World, step
-
-PROGRESS = "every_due_schedule_is_dispatched_once_faults_stop"
 
 
 class State(NamedTuple):
@@ -34,7 +32,7 @@ class Violation(Exception):
 class Findings:
     states: int = 0
     transitions: int = 0
-    reached: set[str] = field(default_factory=set)
+    unreached: list[str] = field(default_factory=list)  # of the model's cases
 
 
 def explore(model: Model, visit: Callable[[Callable[[], list[Action]], Transition], None] | None = None) -> Findings:
@@ -42,7 +40,7 @@ def explore(model: Model, visit: Callable[[Callable[[], list[Action]], Transitio
     start = State(model.start)
     came_from: dict[State, tuple[State, Action] | None] = {start: None}
     frontier, findings = deque([start]), Findings()
-    unreached, lawful, recovers = dict(SOMETIMES), set[object](), set[World]()
+    unreached, lawful, recovers = list(model.cases), set[object](), set[World]()
 
     def trace(state: State) -> list[Action]:
         actions = []
@@ -54,55 +52,30 @@ def explore(model: Model, visit: Callable[[Callable[[], list[Action]], Transitio
     while frontier:
         state = frontier.popleft()
         world = state.world
-        if not _makes_progress(world, model.lease, recovers):
-            raise Violation(PROGRESS, trace(state))
+        if (calm := healed(world)) not in recovers:
+            if not makes_progress(calm, model.lease + model.constants.longest_delay):
+                raise Violation(PROGRESS, trace(state))
+            recovers.add(calm)
         for action in model.actions(world):
             after, changes = step(world, action)
             t = Transition(world, action, after, changes, state.completed)
             findings.transitions += 1
             if broken := first_broken(t, lawful):
                 raise Violation(broken, [*trace(state), action])
-            for name in [name for name, case in unreached.items() if case(t)]:
-                findings.reached.add(name)
-                del unreached[name]
+            if unreached:
+                unreached = [case for case in unreached if not case(t)]
             if visit is not None:
                 visit(partial(trace, state), t)
             if after is world and not isinstance(action, Tend):
                 continue
             following = State(_restarted(after, action), completed_after(t))
-            if following not in came_from and model.within_bounds(after):
+            if (not changes or model.within_bounds(after)) and following not in came_from:
                 came_from[following] = state, action
                 frontier.append(following)
-    findings.states = len(came_from)
+    findings.states, findings.unreached = len(came_from), [case.__name__ for case in unreached]
     return findings
 
 
 def _restarted(world: World, action: Action) -> World:
     """Once its leases are released, a dead worker's name is free for its successor. That keeps the model finite."""
     return world._replace(dead=frozenset()) if isinstance(action, Tend) and world.dead else world
-
-
-def _makes_progress(world: World, lease: int, recovers: set[World]) -> bool:
-    """From here on nothing fails: the clock goes forward, and one new worker completes all that it claims.
-
-    Every schedule that is due must then be dispatched, unless its own limits end that occurrence first.
-    """
-    unpaused = frozenset(queue for queue in world.queues if not queue.paused)
-    world = start = step(world, Tend()).world._replace(dead=frozenset(), queues=unpaused)
-    if start in recovers:
-        return True
-    owed = {id for id, s in world.items() if aimed(s).seen(world.now) == Status.OVERDUE}  # as it is without a lease
-    for _ in range(lease + world.constants.longest_delay + 1):
-        for _ in range(3 * len(world.schedules)):  # each may have an old run, a grid time and an extra to settle
-            world, changes = step(world, Claim("heir", lease))
-            if not owed or not changes:
-                break
-            if changes[-1].kind == "claim":
-                world, done = step(world, Report("complete", changes[-1].id, "heir", changes[-1].after.token))
-                changes += done
-            owed -= {change.id for change in changes if change.kind in ("dispatch", "missed", "failed", "stopped")}
-        if not owed:
-            recovers.add(start)
-            return True
-        world = step(world, Clock(world.now + 1)).world
-    return False

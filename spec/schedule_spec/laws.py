@@ -6,6 +6,7 @@ shares its mistakes.
 
 from collections.abc import Callable
 
+from .invariant import sound
 from .state import FINISHED, Constants, Every, Occurrence, Schedule, Status
 
 Law = Callable[[Schedule, str, Schedule, int, Constants], bool]  # before, the kind of change, after, now
@@ -186,6 +187,23 @@ def finishing_needs_a_cause(before: Schedule, kind: str, after: Schedule, now: i
 
 
 @law
+def only_its_last_occurrence_ends_a_schedule(
+    before: Schedule, kind: str, after: Schedule, now: int, c: Constants
+) -> bool:
+    """Or a delete. That occurrence was run, or could not start in time, or fell inside a pause."""
+    if after.status not in FINISHED or kind in ("delete", "rerun"):
+        return True
+    rule, first = before.terms.recurrence, before.next_at
+    no_other_owed = all(each.at == before.occurrence_at for each in before.owed)
+    if kind in ("dispatch", "failed", "stopped"):
+        return before.lease is not None and first is None and no_other_owed
+    no_more_to_come = first is None or (rule is not None and rule.after(first, now) is None)
+    if kind == "missed":
+        return before.terms.max_lateness is not None and no_more_to_come
+    return kind == "resume" and first is not None and no_more_to_come and no_other_owed
+
+
+@law
 def a_run_in_flight_undoes_nothing(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
     if kind not in ENDS_A_RUN:
         return True
@@ -217,3 +235,46 @@ def only_a_run_that_has_started_can_no_longer_be_missed(
     if before.lease is None or after.losses <= before.losses or not after.begun:
         return True
     return (after.tried_at == after.occurrence_at) != before.lease.unconfirmed
+
+
+@law
+def an_edit_leaves_the_rest_alone(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    """Only an update changes the terms. No edit but a delete ends a run, and none forgives a crash."""
+    if kind != "update" and after.terms != before.terms:
+        return False
+    if after.undeclared != {"declared": False, "undeclared": True}.get(kind, before.undeclared):
+        return False
+    if kind == "stop":
+        return before.lease is not None and after == before._replace(lease=before.lease._replace(stopping=True))
+    if kind == "pause" and not before.terms.catch_up_all:
+        return after == before._replace(status=_P)
+    if kind not in ("update", "pause", "resume", "run_now", "rezone", "declared", "undeclared"):
+        return True
+    return (after.lease, after.losses, after.occurrence_at) == (before.lease, before.losses, before.occurrence_at)
+
+
+@law
+def resuming_makes_up_for_nothing(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    """A one-shot is as it was. A recurring schedule's next time lies ahead, unless a run keeps it from ending."""
+    if kind != "resume":
+        return True
+    if before.terms.recurrence is None:
+        return after == before._replace(status=_S)
+    ahead = after.next_at is None or after.next_at + after.terms.offset > now
+    return set(after.owed) <= set(before.owed) and (ahead or (after.lease is not None and not after.owed))
+
+
+@law
+def run_now_brings_a_run_at_once(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    """It comes after any that is in flight. An occurrence needs a name of its own, so it may be just after the last."""
+    if kind != "run_now":
+        return True
+    last = before.occurrence_at
+    soon = now if last is None or last < now else last + len(before.owed) + 1
+    waiting = [each for each in after.owed if after.lease is None or each.at != last]
+    return after.delay is None and any(each.due <= soon for each in waiting)
+
+
+@law
+def every_schedule_is_sound(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    return sound(after)

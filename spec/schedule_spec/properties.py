@@ -1,52 +1,16 @@
-"""What is true of every transition of the world. The model check tries each on every transition that it finds."""
+"""What is true of the workers' part in every transition of the world: claims, reports, crashes and the clock."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
-from .actions import Action, Claim, Control, Report, Tend
-from .laws import LAWS
-from .state import FINISHED, Schedule, Status
-from .world import Change, World
+from .actions import Claim, Control, Report, Tend
+from .state import FINISHED, Lease, Schedule, Status
+from .transition import Transition, always, following
+from .world import World
 
 
-class Transition(NamedTuple):
-    before: World
-    action: Action
-    after: World
-    changes: tuple[Change, ...]  # empty if the action was refused
-    completed: frozenset[tuple[int, int]]  # the (id, occurrence) pairs that had been dispatched before
-
-
-Property = Callable[[Transition], bool]
-
-ALWAYS: dict[str, Property] = {}
-
-
-def always(check: Property) -> Property:
-    ALWAYS[check.__name__] = check
-    return check
-
-
-def first_broken(t: Transition, lawful: set[object] | None = None) -> str | None:
-    """The name of a law or a property that is false. `lawful` remembers changes, which recur in many worlds."""
-    for _, kind, before, after in t.changes:
-        change = (before, kind, after, t.before.now)
-        if before is not None and (lawful is None or change not in lawful):
-            for name, law in LAWS.items():
-                if not law(before, kind, after, t.before.now, t.before.constants):
-                    return name
-            if lawful is not None:
-                lawful.add(change)
-    return next((name for name, holds in ALWAYS.items() if not holds(t)), None)
-
-
-@always
-def stale_tokens_are_refused(t: Transition) -> bool:
+@following(Report)
+def stale_tokens_are_refused(t: Transition, report: Report) -> bool:
     """And the current one is accepted, however late."""
-    if not isinstance(t.action, Report):
-        return True
-    s = t.before.get(t.action.id)
-    current = s is not None and s.lease is not None and (s.lease.worker, s.token) == (t.action.worker, t.action.token)
+    s = t.before.get(report.id)
+    current = s is not None and s.lease is not None and (s.lease.worker, s.token) == (report.worker, report.token)
     return current == bool(t.changes)
 
 
@@ -90,21 +54,61 @@ def completed_after(t: Transition) -> frozenset[tuple[int, int]]:
     return completed
 
 
+@following(Claim)
+def a_worker_takes_only_what_it_asked_for(t: Transition, claim: Claim) -> bool:
+    """The longest waiting comes first. A takeover spares what it was told to spare."""
+    if not t.changes:
+        return True
+    now, taken = t.before.now, [change for change in t.changes if change.kind == "claim"]
+    waited = [(change.before.ready_at, change.id) for change in taken if change.before]
+    for id, kind, before, after in t.changes:
+        if before is None or id in claim.busy:
+            return False
+        if before.lease is not None:
+            ours = before.terms.queue in claim.queues or before.lease.queue in claim.queues
+            asked = ours and claim.expired_by is not None and before.lease.until <= claim.expired_by
+        else:
+            lease = Lease(claim.worker, now, now + claim.length, after.terms.queue) if kind == "claim" else None
+            given = after.lease and after.lease._replace(unconfirmed=False)
+            asked = after.terms.queue in claim.queues and claim.only in (None, id) and given == lease
+        if not asked:
+            return False
+    return len(taken) <= claim.limit + claim.ahead and waited == sorted(waited)
+
+
+@following(Report)
+def a_run_waits_as_long_as_it_should(t: Transition, report: Report) -> bool:
+    """As long as it has asked for, or else as its backoff says, or else no longer than the limit."""
+    if not t.changes:
+        return True
+    _, kind, before, after = t.changes[0]
+    now, c = t.before.now, t.before.constants
+    if kind == "renew":
+        return after.lease is not None and (after.lease.since, after.lease.until) == (now, now + report.length)
+    if kind not in ("retry", "snooze") or before is None or not before.begun:
+        return after.delay is None
+    if after.delay is None or after.delay.since != now or after.pinned != (report.after is not None):
+        return False
+    steps = before.terms.backoff
+    asked = (*steps[before.failures :], *steps[-1:])[:1] if report.after is None else (report.after,)
+    least, most = asked * 2 or (1, c.longest_backoff if report.verb == "raise" else c.longest_delay)
+    may_be_cut_short = after.terms.only_latest and not after.pinned
+    return (0 if may_be_cut_short else least) <= after.delay.until - now <= most
+
+
 def _has_room(world: World, queue: str) -> bool:
     settings = world.queue(queue)
     return not settings.paused and (settings.limit is None or world.leases_in(queue) < settings.limit)
 
 
-@always
-def no_slot_stands_idle_while_ordinary_work_is_due(t: Transition) -> bool:
+@following(Claim)
+def no_slot_stands_idle_while_ordinary_work_is_due(t: Transition, claim: Claim) -> bool:
     """Whatever has happened to other schedules. A queue's limit or pause is the one exception."""
-    if not isinstance(t.action, Claim) or t.action.only is not None:
-        return True
-    if sum(change.kind == "claim" for change in t.changes) >= t.action.limit:
+    if sum(change.kind == "claim" for change in t.changes) >= claim.limit:
         return True
     now, c = t.after.now, t.after.constants
-    holds_a_suspect = any(s.losses >= c.suspicion for s in t.after.held_by(t.action.worker))
-    takes_over = t.action.expired_by is not None and t.action.expired_by >= now
+    holds_a_suspect = any(s.losses >= c.suspicion for s in t.after.held_by(claim.worker))
+    takes_over = claim.expired_by is not None and claim.expired_by >= now
     return not any(
         s.seen(now) == Status.OVERDUE
         and (s.delay is None or s.delay.until <= now)
@@ -112,7 +116,7 @@ def no_slot_stands_idle_while_ordinary_work_is_due(t: Transition) -> bool:
         and (s.losses < c.suspicion or not holds_a_suspect)
         and _has_room(t.after, s.terms.queue)
         for id, s in t.after.items()
-        if s.terms.queue in t.action.queues and id not in t.action.busy
+        if s.terms.queue in claim.queues and id not in claim.busy and claim.only in (None, id)
     )
 
 
@@ -128,22 +132,18 @@ def a_queue_never_exceeds_its_limit(t: Transition) -> bool:
     return True
 
 
-@always
-def a_worker_holds_one_suspect_at_a_time(t: Transition) -> bool:
-    if not isinstance(t.action, Claim):
-        return True
-    return sum(s.losses >= t.after.constants.suspicion for s in t.after.held_by(t.action.worker)) <= 1
+@following(Claim)
+def a_worker_holds_one_suspect_at_a_time(t: Transition, claim: Claim) -> bool:
+    return sum(s.losses >= t.after.constants.suspicion for s in t.after.held_by(claim.worker)) <= 1
 
 
-@always
-def a_claim_that_may_not_start_gains_nothing_from_a_crash(t: Transition) -> bool:
-    if not isinstance(t.action, Claim):
-        return True
+@following(Claim)
+def a_claim_that_may_not_start_gains_nothing_from_a_crash(t: Transition, claim: Claim) -> bool:
     claimed = [change.after for change in t.changes if change.kind == "claim"]
     behind = [s for s in claimed[1:] if s.terms.max_lateness is not None and s.tried_at is None]
     if not all(s.lease and s.lease.unconfirmed for s in behind):
         return False
-    return all(s.terms.max_lateness is None and s.losses == 0 for s in claimed[t.action.limit :])
+    return all(s.terms.max_lateness is None and s.losses == 0 for s in claimed[claim.limit :])
 
 
 def _same_standing(before: Schedule, after: Schedule) -> bool:
@@ -186,19 +186,15 @@ def a_schedule_fails_only_when_its_attempts_are_used_up(t: Transition) -> bool:
     return True
 
 
-@always
-def tending_leaves_no_dead_holder_and_no_timer_from_the_future(t: Transition) -> bool:
-    if not isinstance(t.action, Tend):
-        return True
+@following(Tend)
+def tending_leaves_no_dead_holder_and_no_timer_from_the_future(t: Transition, tend: Tend) -> bool:
     timers = [timer for _, s in t.after.items() for timer in (s.lease, s.delay) if timer]
     holders = {s.lease.worker for _, s in t.after.items() if s.lease}
     return not holders & t.after.dead and all(timer.since <= t.after.now for timer in timers)
 
 
-@always
-def a_schedule_returns_exactly_when_a_jump_was_false(t: Transition) -> bool:
-    if not isinstance(t.action, Tend):
-        return True
+@following(Tend)
+def a_schedule_returns_exactly_when_a_jump_was_false(t: Transition, tend: Tend) -> bool:
     now = t.before.now
     for id, s in t.before.items():
         after = t.after.get(id)

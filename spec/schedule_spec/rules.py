@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from . import delays
 from .owing import accrued, afresh, aimed, owing, settled, taken_up
-from .state import FINISHED, Constants, Delay, Lease, Occurrence, Schedule, Status, Terms
+from .state import FINISHED, Constants, Delay, Lease, Occurrence, Schedule, Status, Terms, When
 
 
 class Step(NamedTuple):
@@ -40,7 +40,7 @@ def rerun(s: Schedule, occurrence: int | None, now: int) -> Step | None:
         return None
     elif s.status not in FINISHED and s.next_at is not None and s.next_at <= occurrence:
         return None  # it has yet to come to that one
-    terms = s.terms._replace(recurrence=None, key=None, catch_up_all=False, offset=0)
+    terms = s.terms._replace(recurrence=None, key=None, catch_up_all=False, offset=0, when=When(after=0))
     return Step("create", Schedule(terms, now, owed=(Occurrence(occurrence, now),)))
 
 
@@ -49,6 +49,8 @@ def update(s: Schedule, terms: Terms, first: int | None, now: int, c: Constants)
     if s.status in FINISHED or (first is not None and first < now):
         return None
     old, new = s.terms.recurrence, terms.recurrence
+    if first is None and (old is None) != (new is None):
+        return None  # its times would not fit the new terms
     if first is None and (old is None or new is None or (old.until, s.terms.offset) == (new.until, terms.offset)):
         return Step("update", s._replace(terms=terms))
     if old is None:
@@ -58,8 +60,8 @@ def update(s: Schedule, terms: Terms, first: int | None, now: int, c: Constants)
     s = s._replace(terms=terms)
     if first is not None:
         s = _timed(s, first, now)
-    elif new is not None and s.next_at is not None and s.next_at > new.until:
-        s = s._replace(next_at=None)
+    elif new is not None:
+        s = _ending_at(s, new.until, now)
     return Step("update", aimed(s)) if s.owed or s.next_at is not None else None
 
 
@@ -277,6 +279,15 @@ def _timed(s: Schedule, first: int, now: int) -> Schedule:
         first += 1  # an occurrence is named by its time, and this is a new one
     owed = tuple(sorted([*s.owed, Occurrence(first, first)]))
     return s._replace(owed=owed, next_at=None, previous_at=None, high_water=None)
+
+
+def _ending_at(s: Schedule, until: int, now: int) -> Schedule:
+    """A recurrence that had ended goes on along its grid. Nothing after its new end may come, or come back."""
+    s = s._replace(stretches=tuple(stretch for stretch in s.stretches if stretch.first <= until))
+    if s.next_at is None:
+        assert s.previous_at is not None
+        return s._replace(next_at=s.terms.following(s.previous_at, max(now, s.previous_at)))
+    return s if s.next_at <= until else s._replace(next_at=None)
 
 
 def _freed(s: Schedule) -> Schedule:

@@ -59,8 +59,18 @@ class Every(NamedTuple):
         return following if following <= self.until else None
 
 
+class When(NamedTuple):
+    """The times, as the creator wrote them. One of the first four is set."""
+
+    after: int | None = None
+    at: int | None = None
+    every: int | None = None
+    cron: str | None = None
+    start: int | None = None
+
+
 class Terms(NamedTuple):
-    """What the creator asked for, apart from the times."""
+    """What the creator asked for."""
 
     recurrence: Recurrence | None = None
     max_attempts: int | None = None
@@ -70,11 +80,23 @@ class Terms(NamedTuple):
     backoff: tuple[int, ...] = ()  # the delay after each failed attempt; the last repeats
     catch_up_all: bool = False  # every missed occurrence runs, and not just the latest
     offset: int = 0  # how long after the recurrence's own times it runs: what `spread` chose
+    when: When = When()
+    content: object = None  # the prompt, the payload and all else of which it matters only whether it has changed
 
     @property
     def only_latest(self) -> bool:
         """A newer occurrence replaces an older one. Otherwise each runs, oldest first."""
         return self.recurrence is not None and not self.catch_up_all
+
+    def following(self, anchor: int, time: int) -> int | None:
+        """The recurrence's first member after `time`. An interval counts from its `start`, or else from `anchor`."""
+        rule, start = self.recurrence, anchor if self.when.start is None else self.when.start
+        assert rule is not None
+        if self.when.cron is not None:  # it has times of its own, and `start` only holds it back
+            return rule.after(0, max(time, start - 1))
+        if start <= time:
+            return rule.after(start, time)
+        return start if start <= rule.until else None
 
 
 class Occurrence(NamedTuple):

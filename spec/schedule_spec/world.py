@@ -2,8 +2,23 @@
 
 from typing import NamedTuple
 
-from . import rules
-from .actions import Action, Claim, Clock, Control, Crash, Create, Report, Rerun, Rezone, SetQueue, Tend, Update
+from . import defining, rules
+from .actions import (
+    Action,
+    Claim,
+    Clock,
+    Control,
+    Crash,
+    Create,
+    Define,
+    Report,
+    Rerun,
+    Revise,
+    Rezone,
+    SetQueue,
+    Tend,
+    Update,
+)
 from .rules import Step
 from .state import FINISHED, Constants, Schedule
 
@@ -64,8 +79,13 @@ class Result(NamedTuple):
 
 
 def step(world: World, action: Action) -> Result:
-    result, now, new_id = Result(world), world.now, len(world.schedules) + 1
+    result, now, c = Result(world), world.now, world.constants
+    new_id = len(world.schedules) + 1
     match action:
+        case Report():
+            s = world.get(action.id)
+            current = s is not None and rules.holds(s, action.worker, action.token)
+            return result.then(action.id, report(s, action, now, c)) if s and current else result
         case Clock(reading):
             return Result(world._replace(now=reading))
         case Crash(worker):
@@ -80,16 +100,17 @@ def step(world: World, action: Action) -> Result:
             if terms.key is not None and world.find(terms.key):
                 return result
             return result.then(new_id, rules.create(terms, first, now))
+        case Define(terms, requeue):
+            if terms.key is not None and (id := world.find(terms.key)) and (s := world.get(id)):
+                return result.then(id, defining.redefine(s, terms, requeue, now, c))
+            return result.then(new_id, defining.define(terms, now))
     found = world.get(action.id)
     if found is None:
         return result
     if isinstance(action, Rerun):
         made = rules.rerun(found, action.occurrence, now)
         return result.then(new_id, made).then(action.id, made and Step("rerun", found))
-    if isinstance(action, Report):
-        current = rules.holds(found, action.worker, action.token)
-        return result.then(action.id, report(found, action, now, world.constants) if current else None)
-    if action == Control("prune", action.id):
+    if isinstance(action, Control) and action.verb == "prune":
         return Result(_with(world, action.id, None)) if found.status in FINISHED else result
     return result.then(action.id, _edit(world, found, action))
 
@@ -116,7 +137,7 @@ def report(s: Schedule, word: Report, now: int, c: Constants) -> Step:
             return rules.hand_back(s)
 
 
-def _edit(world: World, s: Schedule, action: Update | Control | Rezone) -> Step | None:
+def _edit(world: World, s: Schedule, action: Update | Revise | Control | Rezone) -> Step | None:
     now, c = world.now, world.constants
     match action:
         case Control("delete"):
@@ -133,8 +154,12 @@ def _edit(world: World, s: Schedule, action: Update | Control | Rezone) -> Step 
             return rules.declare(s, verb == "declare")
         case Rezone(_, to):
             return rules.rezone(s, to)
-        case Update(id, terms, first) if terms.key is None or world.find(terms.key) in (None, id):
+        case Update(id, terms) | Revise(id, terms) if terms.key is not None and world.find(terms.key) not in (None, id):
+            return None  # the key is another's
+        case Update(_, terms, first):
             return rules.update(s, terms, first, now, c)
+        case Revise(_, terms, restart):
+            return defining.revise(s, terms, restart, now, c)
     return None
 
 

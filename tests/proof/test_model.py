@@ -1,41 +1,34 @@
 import subprocess
 import sys
+from dataclasses import fields
+from typing import get_args
 
 import pytest
 
-from schedule_spec import Claim, Clock, Report, cases, laws, properties
+from schedule_spec import Claim, Clock, Report, Schedule, Terms, When, cases, check, laws
+from schedule_spec.actions import Action, Verb, Word
+from schedule_spec.defining import Requeue
 from schedule_spec.explore import Violation, explore
 from schedule_spec.models import models
 
 # The least that each must reach. A rule that cuts the search short shows up here.
 STATES = {
-    "leases": 10_000,
-    "false-future": 13_000,
-    "limits": 17_000,
-    "pausing": 22_000,
-    "new-times": 28_000,
-    "outcomes": 22_000,
-    "queues": 12_000,
+    "leases": 10_500,
+    "false-future": 13_300,
+    "limits": 17_800,
+    "pausing": 22_600,
+    "new-times": 28_300,
+    "outcomes": 22_500,
+    "queues": 12_300,
     "catching-up": 4_000,
-    "spreading": 2_500,
+    "spreading": 2_700,
     "extras": 2_800,
-    "rerunning": 7_500,
-}
-CASES = {
-    "leases": {"a_stolen_lease", "a_duplicate_run_after_a_crash", "a_rewind_under_a_lease", "a_stale_outcome"},
-    "false-future": {"a_skipped_stretch", "a_return_from_a_false_future", "an_outcome_after_the_lease_ran_out"},
-    "limits": {"a_job_that_kills_its_workers_fails", "ordinary_work_beside_a_suspect"},
-    "pausing": {"a_missed_occurrence"},
-    "new-times": {"a_new_time_during_a_run", "an_edit_while_a_run_is_owed", "a_zone_whose_rules_change"},
-    "outcomes": {
-        *("a_backoff_that_the_next_occurrence_ends", "a_snooze_that_outlasts_the_next_occurrence"),
-        *("a_run_that_a_shutdown_left_behind", "a_stopped_run"),
-    },
-    "queues": {"a_full_queue"},
-    "catching-up": {"a_backlog_that_survives_a_pause", "a_backlog_that_is_too_long"},
-    "spreading": {"a_run_that_is_spread"},
-    "extras": {"a_run_that_is_spread"},
-    "rerunning": {"a_rerun", "a_claim_ahead_of_a_slot"},
+    "rerunning": 7_900,
+    "keys": 18_600,
+    "revising": 12_300,
+    "ending": 43_090,
+    "routing": 22_100,
+    "waiting": 9_250,
 }
 
 
@@ -45,7 +38,7 @@ def test_every_property_holds_in_every_state(name, reached):
     reached("model states", findings.states)
     reached("model transitions", findings.transitions)
     assert findings.states >= STATES[name]
-    assert findings.reached >= CASES[name]
+    assert findings.unreached == []
 
 
 @pytest.mark.deep
@@ -57,8 +50,25 @@ def test_they_hold_in_the_deep_models_too(reached):
 
 def test_the_models_together_reach_every_case_and_states_enough():
     assert list(STATES) == [model.name for model in models()]
-    assert set().union(*CASES.values()) == cases.SOMETIMES.keys()
-    assert sum(STATES.values()) >= 100_000
+    assert {case for model in models() for case in model.cases} == set(cases.SOMETIMES.values())
+    assert sum(STATES.values()) >= 250_000
+
+
+def test_every_action_and_option_is_in_some_model():
+    tried = set()
+    for model in models():
+        claimed = model.start._replace(now=-1, schedules=(Schedule(Terms(), 0, token=1),))
+        tried |= {*model.schedules, *model.actions(claimed)}
+    terms = {action.terms for action in tried if hasattr(action, "terms")}
+    for kind in get_args(Action):
+        for field in fields(kind):
+            values = {getattr(action, field.name) for action in tried if isinstance(action, kind)}
+            assert values - {field.default}, f"no model sets {field.name} in {kind.__name__}"
+    for kind, given in ((Terms, terms), (When, {each.when for each in terms})):
+        for name, default in kind._field_defaults.items():
+            assert {getattr(each, name) for each in given} - {default}, f"no model sets {name} in {kind.__name__}"
+    words = {getattr(action, name, None) for action in tried for name in ("verb", "requeue")}
+    assert words >= {*get_args(Verb), *get_args(Word), *get_args(Requeue)}
 
 
 def test_a_violation_prints_its_shortest_trace(monkeypatch):
@@ -72,6 +82,6 @@ def test_a_violation_prints_its_shortest_trace(monkeypatch):
 def test_the_command_prints_each_property_the_bounds_and_the_count():
     command = [sys.executable, "-m", "schedule_spec", "--model", "spreading"]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert all(name in output for name in (*laws.LAWS, *properties.ALWAYS, *cases.SOMETIMES))
-    assert "1 schedules, 1 workers, at most 2 claims" in output
+    assert all(name in output for name in (*check.names(), "reached  a_run_that_is_spread"))
+    assert "1 workers, at most 2 claims" in output
     assert int(output.split()[-3].replace(",", "")) >= STATES["spreading"]

@@ -90,3 +90,32 @@ def test_a_job_can_save_its_progress_without_running_again(reg, host, clock):
 
 def test_after_zero_is_due_at_once(front, reg):
     assert reg.create("p", after=0).status == "overdue" and reg.sweep() == 1
+
+
+@pytest.mark.parametrize("rule", [{"every": HOUR}, {"cron": "0 * * * *", "time_zone": "UTC"}], ids=["every", "cron"])
+def test_a_later_until_counts_even_if_the_last_run_is_still_waiting(reg, host, clock, rule):
+    rec = reg.create("p", **rule, until=t(HOUR))
+    clock.advance(HOUR + 5)
+    reg.update(rec.id, until=t(3 * HOUR))
+    clock.run(reg, DAY)
+    assert host.occurrences == [t(HOUR), t(2 * HOUR), t(3 * HOUR)]
+
+
+def test_moving_until_back_and_forth_keeps_the_grid(reg, host, clock):
+    rec = reg.create("p", every=HOUR, until=t(HOUR))
+    clock.advance(HOUR + 600)
+    (held,) = reg.claim(1)
+    for until in (5 * HOUR, 1.5 * HOUR, 2.5 * HOUR):
+        reg.update(rec.id, until=t(until))
+    reg.complete(held)
+    assert reg.next_due() == t(2 * HOUR)
+
+
+def test_a_corrected_clock_brings_back_no_time_that_lies_after_until(reg, host, clock):
+    rec = reg.create("p", every=HOUR)
+    clock.run(reg, HOUR + 5)
+    clock.advance(DAY)
+    reg.update(rec.id, until=t(HOUR + 600))
+    clock.advance(-DAY)
+    clock.run(reg, 2 * HOUR)
+    assert host.occurrences == [t(HOUR)]

@@ -75,7 +75,7 @@ def redeclare(tx: Transaction, row: Row, new: Definition, requeue: Requeue = "if
     """Bring a schedule up to date with a definition that is given whole."""
     old = _definition(tx, row)
     changed, running = not new.same_as(old), row.claimed_by is not None
-    first = _first_if_moved(tx, row, old, new)
+    first = _first_if_moved(tx, old, new)
     # The run in flight has the old content, or may already have read what the caller has just changed.
     outdated = running and (changed or (requeue == "if_running" and row.owes(row.occurrence_at)))
     if first is None and not row.recurs and (outdated or requeue == "always"):
@@ -95,7 +95,7 @@ def update(tx: Transaction, reference: Reference, changes: Mapping[str, Any], mi
     if given and not (given == {"at"} and _same_grid(old, new)):
         _redefine(tx, row, old, new, load_timing(new.rule).first(tx.now))
     elif not new.same_as(old):
-        _redefine(tx, row, old, new, _first_if_moved(tx, row, old, new))
+        _redefine(tx, row, old, new, _first_if_moved(tx, old, new))
     return row.id
 
 
@@ -197,17 +197,9 @@ def _same_grid(old: Definition, new: Definition) -> bool:
     return False
 
 
-def _first_if_moved(tx: Transaction, row: Row, old: Definition, new: Definition) -> int | None:
+def _first_if_moved(tx: Transaction, old: Definition, new: Definition) -> int | None:
     """Where its times go on from, if the new rule does not fit those that it has."""
-    if new.rule == old.rule:
-        return None
-    timing = load_timing(new.rule)
-    if not _same_grid(old, new):
-        return timing.first(tx.now)
-    if row.next_at is None and row.previous_at is not None:  # its rule had ended, and `until` may have moved
-        anchor = row.previous_at if timing.start is None else timing.start
-        return timing.following(anchor, max(tx.now, row.previous_at, anchor - 1))
-    return None
+    return None if _same_grid(old, new) else load_timing(new.rule).first(tx.now)
 
 
 def _redefine(tx: Transaction, row: Row, old: Definition, new: Definition, first: int | None) -> None:

@@ -66,8 +66,8 @@ def update(row: Row, terms: Terms, first: int | None, now: int) -> Entry:
     row.rule, row.limits, row.queue, row.spread_by = terms
     if first is not None:
         _set_times(row, first, now, recurs=row.timing.recurs)
-    elif moves and row.next_at is not None and row.timing.until is not None and row.next_at > row.timing.until:
-        row.set_next(None)
+    elif moves:
+        _fit_to_its_end(row, now)
     if not row.owing and row.next_at is None:
         raise NothingLeft
     if moves:
@@ -359,6 +359,18 @@ def _set_times(row: Row, first: int, now: int, *, recurs: bool) -> None:
         while row.owes(first) or first == row.occurrence_at:
             first += 1  # an occurrence is named by its time, and this is a new one
         row.owing = sorted([*row.owing, Occurrence(first, first)])
+
+
+def _fit_to_its_end(row: Row, now: int) -> None:
+    """A rule that had ended goes on along its grid. Nothing after its new end may come, or come back."""
+    assert row.previous_at is not None
+    start, until = row.timing.start, row.timing.until
+    row.set_stretches([stretch for stretch in row.past_stretches() if until is None or stretch.first <= until])
+    if row.next_at is None:
+        anchor = row.previous_at if start is None else start
+        row.set_next(row.timing.following(anchor, max(now, row.previous_at, anchor - 1)))
+    elif until is not None and row.next_at > until:
+        row.set_next(None)
 
 
 def _run(row: Row) -> Run:
