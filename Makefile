@@ -3,7 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check
-PYTEST := -m pytest -n 2 --dist worksteal $(ARGS)
+# Three workers keep two cores busy, since many tests spend their time waiting.
+PYTEST := -m pytest -n 3 --dist worksteal $(ARGS)
 CONDA := micromamba create --quiet --yes --override-channels --channel conda-forge
 QUICK := -m "not slow and not deep"
 # Where `make compat` keeps its environments. Under root, PostgreSQL runs as nobody, who must be able to read there.
@@ -11,6 +12,8 @@ COMPAT ?= .venv-compat
 OLDEST := $(abspath $(COMPAT))/oldest
 NEWEST := $(abspath $(COMPAT))/newest
 OLDEST_DJANGO := $(abspath $(COMPAT))/oldest-django
+# The tests start hundreds of Pythons, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo demo-web test full deep compat compat-oldest compat-newest compat-django lint bench bench-web
 
@@ -24,7 +27,7 @@ test: $(VENV)/.dev  ## the seeded suites: under five minutes
 	$(BIN)/python $(PYTEST) $(QUICK)
 
 full: $(VENV)/.dev  ## what is too slow for `make test`: planted bugs, packaging, web servers, large drains
-	$(BIN)/python $(PYTEST) -m slow -n 3 # many of these spend their time waiting
+	$(BIN)/python $(PYTEST) -m slow
 
 deep: $(VENV)/.dev  ## the long run, with fresh random seeds
 	$(BIN)/python $(PYTEST) -m "not slow" --deep --timeout 7200

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -99,7 +98,6 @@ def test_any_definition_is_stored_and_runs_or_is_refused_whole(db, clock, regist
     reached("fuzzed definitions", len(outcomes))
 
 
-@pytest.mark.slow_on_postgres
 def test_every_awkward_value_in_every_argument_gives_a_result_or_an_input_error(db, clock, registries, reached):
     registry = registries(db, now=clock)
     registry.create("target", every=600, key="target")

@@ -9,7 +9,7 @@ import pytest
 from .simulate import simulate
 from .simulation.run import FAULTS
 
-SHARDS = 2
+SHARDS = 4
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))

@@ -22,7 +22,7 @@ def test_every_dependency_that_a_user_can_install_is_held_at_its_floor():
 
 @pytest.mark.slow
 def test_a_test_that_presses_ctrl_c_passes_in_a_background_job():
-    command = [sys.executable, "-m", "pytest", "tests/cli", "-k", "test_the_log_can_be_followed and not postgres"]
+    command = [sys.executable, "-m", "pytest", "tests/cli/test_commands.py::test_the_log_can_be_followed[sqlite]"]
     ignore = lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)  # noqa: E731
     done = subprocess.run(command, cwd=ROOT, preexec_fn=ignore, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
