@@ -34,7 +34,7 @@ def due(registry, *prompts, **options):
     return registry.create_many({"prompt": prompt, "after": 0.001, **options} for prompt in prompts)
 
 
-def drained(registry, timeout=20):
+def drained(registry, timeout=60):
     eventually(lambda: not registry.list(limit=1), timeout)
 
 

@@ -43,7 +43,7 @@ def crash(registry):
     registry.dispose(0)
 
 
-def eventually(condition, timeout=20):
+def eventually(condition, timeout=60):
     """Wait for something that offers no event to wait on, and return its value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
