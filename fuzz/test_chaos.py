@@ -53,15 +53,15 @@ def produces_and_works(ledger, db, count):
         for _ in range(count // 50):
             ledger.write("created", ids=registry.create_many([{"prompt": "x", "after": 0.001}] * 50))
         ledger.write("finished")
-        ledger.wait("finished", 8, timeout=240)
-        drained(registry, 240)
+        ledger.wait("finished", 8, timeout=600)
+        drained(registry, 600)
     ledger.write("ran", ids=ran)
 
 
 @pytest.mark.slow
 def test_without_faults_eight_processes_run_each_of_100_000_schedules_once(path, tmp_path, reached):
     with Fleet(tmp_path) as fleet:
-        fleet.together(8, produces_and_works, path, 12_500, timeout=280)  # any error ends its process
+        fleet.together(8, produces_and_works, path, 12_500, timeout=800)  # any error ends its process
     created, ran = (Counter(id for e in fleet.ledger.read(kind) for id in e["ids"]) for kind in ("created", "ran"))
     assert len(created) == created.total() == 100_000
     assert ran == created

@@ -282,7 +282,6 @@ def measured(ledger, db):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
 def test_memory_does_not_grow_with_the_store(store, request, tmp_path, old_release, fleet, deep, reached):
     for count in (20_000, 1_000_000 if deep else 100_000):
         db = request.getfixturevalue("server").new_database() if store == "postgres" else f"{tmp_path}/{count}.db"

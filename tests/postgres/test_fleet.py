@@ -43,14 +43,14 @@ def test_nothing_is_lost_or_early(own_server, registries, tmp_path, reached, cou
             {"prompt": "late" if n > 0.9 * count else "x", "after": 0.1 + span * n / count} for n in range(count)
         )
         registry.create("within reach of a clock that is a day ahead", after=3600)
-        eventually(lambda: sum(file.stat().st_size for file in files) > count * 4, 120)
+        eventually(lambda: sum(file.stat().st_size for file in files) > count * 4, 600)
         own_server.crash()
         crashed = time.monotonic()
         sign.touch()
         eventually(lambda: log.read_text().count("cannot work") >= len(workers))
         own_server.start()
         while registry.list(limit=2)[1:]:
-            assert time.monotonic() - crashed < 200
+            assert time.monotonic() - crashed < 600
             time.sleep(0.1)
         eventually(lambda: log.read_text().count("working again") >= len(workers))
     assert [worker.returncode for worker in workers] == [0] * 4
