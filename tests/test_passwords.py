@@ -10,6 +10,7 @@ LEAKS = [
     f"postgresql://ann:{SECRET}@db/shop",
     f"redis://:{SECRET}@cache",
     f"PGPASSWORD={SECRET}",
+    f"dump --password {SECRET}",
     f"password = 'a {SECRET}'",
     f"{{'token': '{SECRET}'}}",
     f'{{"api_key":"a \\"b\\", {SECRET}"}}',
@@ -30,6 +31,7 @@ def test_other_text_stays_as_it_is():
     for text in ('cannot use postgresql://db:5432/app: no role "me@example"', "http://db:5432/x and http://[::1]/"):
         assert hide_passwords(text) == text
     assert hide_passwords("a redis://ann:b@c {'token': 'd', 'e': 1}") == "a redis://ann:***@c {'token': '***', 'e': 1}"
+    assert hide_passwords(plain := "a password is needed: psql --password -h db") == plain
     assert hide_passwords("('password=***').") == "('password=***')."
     assert [hide_passwords("abcd", limit) for limit in (3, 4)] == ["abc…", "abcd"]
 

@@ -11,14 +11,14 @@ _FORMS = [
         r"://[^\s:/@[]{0,200}:([^\s/]{1,3000})@",
         # The store's own URL, however it is mistyped. A host's port is passed over.
         r"postgres[\w+]{0,20}:/*[^\s:/]{0,200}:(?!\d+/[^\s@]{0,200}\s)(\S{1,3000}|\S[^@\n]{0,200})@",
-        r"""password[ \t]*=[ \t]*+(?!=|\*\*\*)((?:'[^'\n]*'|"[^"\n]*"|[^\s&])[^\s&]*)""",
+        r"""(?:password[ \t]*=[ \t]*+|--password[ \t]++(?!-))(?!=|\*\*\*)((?:'[^'\n]*'|"[^"\n]*"|[^\s&])[^\s&]*)""",
         r"""(?:password|passwd|secret|token|api_?key)\\?["']: *\\?["']((?:\\.?+|[^\\\n])*?)(?=["'][,}\s]|["']?$)""",
     )
 ]
 
 
 def hide_passwords(text: str, limit: int | None = None) -> str:
-    """Put `***` for a password in a URL, after `password=`, or in a JSON field with a name like `token`.
+    """Put `***` for a password in a URL, after `password=` or `--password`, or in a JSON field like `token`.
 
     Text that is longer than `limit` is also cut there, and then ends in `…`.
     """
