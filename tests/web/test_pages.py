@@ -78,6 +78,25 @@ def test_runs_are_paged_newest_first_with_none_left_out(path, registries, site):
     assert list(map(int, seqs)) == [run.seq for run in reg.runs()] and len(seqs) == 70
 
 
+def test_a_key_in_the_address_still_finds_its_schedule_once_that_has_finished(path, registries, site):
+    reg = registries(path, executor=execute, autostart=False)
+    for prompt in ("earlier", "later"):
+        reg.create(prompt, after=0, key="import")
+        reg.sweep()
+    assert "Prompt later" in site(path).get("/schedules/import").text
+
+
+def test_a_run_whose_worker_is_gone_says_so(path, registries, site):
+    reg, web = registries(path), site(path, allow_changes=True)
+    reg.create("work", after=0)
+    reg.claim()
+    showing_runs = ("/", "/runs", "/schedules/sch-1")
+    assert not any("gone" in web.get(page).text for page in showing_runs)
+    assert web.get("/schedules/sch-1/delete").link("stop it") == "/schedules/sch-1/stop"
+    sql(path, "DELETE FROM schedule_workers")
+    assert all("gone" in web.get(page).text for page in showing_runs)
+
+
 def test_a_mistake_in_the_address_is_named(path, registries, site):
     registries(path).create("work", after=60)
     web = site(path, allow_changes=True)

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from schedule_core import ErrorCode, ScheduleError, ScheduleRecord, Status
+from schedule_core import ScheduleError, ScheduleRecord, Status
 
-from .visit import Visit
+from .visit import Visit, is_unreachable
 
 _AT_ONCE = ("run-now", "pause", "resume")
 _ASK_FIRST = {
@@ -32,7 +32,7 @@ def on_schedule(visit: Visit) -> Response:
     try:
         return _act(visit, record, action)
     except ScheduleError as error:
-        if error.code in (ErrorCode.STORE_BUSY, ErrorCode.STORE_ERROR):
+        if is_unreachable(error):
             raise
         return visit.redirect(f"/schedules/{record.id}", f"Nothing was changed: {error.message}", error=True)
 
@@ -44,7 +44,8 @@ def _act(visit: Visit, record: ScheduleRecord, action: str) -> Response:
             held = registry.run_now(id).status is Status.PAUSED
             notice = f"{id} will run when it is resumed." if held else f"{id} is due now."
         case "pause":
-            notice = f"Paused {id}." + " Its run in flight goes on." * registry.pause(id).running
+            running = registry.pause(id).running
+            notice = f"Paused {id}. Its run in flight goes on." if running else f"Paused {id}."
         case "resume":
             resumed = registry.resume(id)
             worked = resumed.status is not Status.PAUSED
@@ -55,7 +56,7 @@ def _act(visit: Visit, record: ScheduleRecord, action: str) -> Response:
         case "rerun":
             id = registry.rerun(id, occurrence_at=_occurrence(visit)).id
             notice = f"This is {id}, a rerun of {record.id}."
-        case _:
+        case "delete":
             worked = registry.delete(id)
             notice = f"Deleted {id}." if worked else f"Nothing was changed: {id} had already finished."
     return visit.redirect(f"/schedules/{id}", notice, error=not worked)
@@ -75,4 +76,4 @@ def on_queue(visit: Visit) -> Response:
     if action not in ("pause", "resume"):
         raise HTTPException(404, f"There is no action {action!r}.")
     visit.registry.set_queue(name, paused=action == "pause")
-    return visit.redirect("/workers", f"{action.capitalize()}d the queue {name}.")
+    return visit.redirect("/workers", f"{'Paused' if action == 'pause' else 'Resumed'} the queue {name}.")

@@ -16,11 +16,11 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from schedule_core import ErrorCode, InputError, ScheduleError, ScheduleRegistry
+from schedule_core import InputError, ScheduleError, ScheduleRegistry
 
 from . import actions, metrics, pages
 from .guard import LOOPBACK, Authorize, Guard, SecurityHeaders, checked_form, has_token
-from .visit import Visit, error_page
+from .visit import Visit, error_page, is_unreachable
 
 Handler = Callable[[Visit], Response]
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -128,5 +128,4 @@ def _refused(request: Request, error: Any) -> Response:
 
 
 def _failed(request: Request, error: Any) -> Response:
-    unreachable = error.code in (ErrorCode.STORE_BUSY, ErrorCode.STORE_ERROR)
-    return error_page(request, 503 if unreachable else 400, error.message)
+    return error_page(request, 503 if is_unreachable(error) else 400, error.message)

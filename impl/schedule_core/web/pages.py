@@ -18,6 +18,7 @@ _Query = dict[str, str | None]
 _PAGE = 50
 _GLANCE = 8
 _MOST_QUEUES = 200
+_COUNT_TO = 1000
 _SEARCH_TIME = 0.08  # seconds, after which a page shows what it has
 _STATUSES = ("running", *Status, "all")
 _BY_NEXT_TIME = (None, "running", Status.SCHEDULED, Status.OVERDUE, Status.PAUSED)
@@ -25,7 +26,7 @@ _BY_NEXT_TIME = (None, "running", Status.SCHEDULED, Status.OVERDUE, Status.PAUSE
 
 def overview(visit: Visit) -> Response:
     registry = visit.registry
-    problems, queues, hourly = registry.health(), registry.queues(), registry.metrics().hourly
+    problems, queues, hourly = registry.health(), registry.queues(count_to=_COUNT_TO), registry.metrics().hourly
     totals = sum(map(Counter, hourly.values()), Counter[str]())
     return visit.page(
         "overview.html",
@@ -34,8 +35,8 @@ def overview(visit: Visit) -> Response:
         running=registry.runs(outcome="running", limit=_GLANCE),
         running_count=sum(queue.running for queue in queues),
         waiting=sum(queue.waiting for queue in queues),
-        waiting_is_capped=any(queue.capped and queue.waiting >= queue.upcoming for queue in queues),
-        worker_count=len(registry.workers()),
+        waiting_is_capped=any(queue.capped and queue.waiting == _COUNT_TO for queue in queues),
+        alive=_alive(visit),
         done=totals["done"],
         failures=sum(totals[outcome] for outcome in charts.FAILURES),
         timeline=charts.timeline(registry, problems, datetime.now(UTC)),
@@ -116,16 +117,17 @@ def workers(visit: Visit) -> Response:
     running = defaultdict[str | None, list[Run]](list)
     for run in visit.registry.runs(outcome="running", limit=500):
         running[run.worker].append(run)
-    # Those that need a look come first, since a store may have more queues than a page can show.
-    queues = sorted(visit.registry.queues(), key=lambda queue: (not queue.paused, queue.on_demand, queue.name))
     wanted = (visit.given("queue") or "").casefold()
-    queues = [queue for queue in queues if wanted in queue.name.casefold()]
+    queues = [queue for queue in visit.registry.queues(count_to=_COUNT_TO) if wanted in queue.name.casefold()]
+    # Those that need a look come first, since a store may have more queues than a page can show.
+    queues.sort(key=lambda queue: (not queue.paused, queue.on_demand, queue.name))
     return visit.page(
         "workers.html",
         workers=visit.registry.workers(),
         running=running,
         queues=queues[:_MOST_QUEUES],
         queue_count=len(queues),
+        count_to=_COUNT_TO,
         filters={"queue": visit.given("queue")},
     )
 
@@ -143,10 +145,16 @@ def _runs(visit: Visit, id: str | None) -> dict[str, object]:
     )
     return {
         "runs": found[:_PAGE],
+        "alive": _alive(visit),
         "filters": {"outcome": outcome, "queue": visit.given("queue")},
         "following": {"before": found[_PAGE - 1].seq} if len(found) > _PAGE else None,
         "is_first": before is None,
     }
+
+
+def _alive(visit: Visit) -> set[str]:
+    """A run counts as running until another worker ends its lease, though its own may be gone."""
+    return {worker.name for worker in visit.registry.workers()}
 
 
 def _queue_names(visit: Visit) -> list[str]:

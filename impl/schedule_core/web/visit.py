@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
-from schedule_core import ScheduleRecord, ScheduleRegistry
+from schedule_core import ErrorCode, ScheduleError, ScheduleRecord, ScheduleRegistry
 
 from .display import FILTERS, text
 from .guard import CSRF_COOKIE
@@ -43,8 +43,12 @@ class Visit:
         return self.form.get(name, self.request.query_params.get(name, "")).strip() or None
 
     def schedule(self) -> ScheduleRecord:
+        """The one with the id in the address, or the newest with that key."""
         reference = self.request.path_params["id"]
-        if (record := self.registry.get(reference)) is None:
+        record = self.registry.get(reference)
+        if record is None and (entries := self.registry.events(reference, limit=1)):  # they know a finished one's key
+            record = self.registry.get(entries[0].schedule_id)
+        if record is None:
             raise HTTPException(404, f"No schedule has the id or key {reference!r}. It may have been pruned.")
         return record
 
@@ -67,6 +71,10 @@ class Visit:
         value = quote(f"{'error' if error else 'done'}:{text(notice, 300)}", safe="")
         set_cookie(self.request, response, _NOTICE_COOKIE, value, max_age=60)
         return response
+
+
+def is_unreachable(error: ScheduleError) -> bool:
+    return error.code in (ErrorCode.STORE_BUSY, ErrorCode.STORE_ERROR)
 
 
 def error_page(request: Request, status: int, message: str) -> Response:
