@@ -188,3 +188,25 @@ def test_the_timeline_shows_an_old_failure_among_more_runs_than_it_draws(path, r
     assert [round(mark.x) for mark in lane.marks if mark.kind == "failed"] == [9]
     assert [(round(band.x), round(band.x + band.width)) for band in lane.bands] == [(8, 33), (67, 100)]
     assert [(round(mark.x), mark.kind) for mark in rest.marks] == [(75, "upcoming")]
+
+
+def test_a_failure_is_drawn_over_the_retries_that_led_to_it(path, registries):
+    clock = ManualClock(time.time() - 600)
+    reg = registries(path, executor=lambda rec: "retry", now=clock, autostart=False)
+    reg.create("bad", after=0, max_attempts=3, backoff=1)
+    clock.run(reg, 60)
+    (lane,) = charts.timeline(reg, [], datetime.now(UTC))
+    assert [mark.kind for mark in lane.marks] == ["retry", "retry", "failed"]
+
+
+def test_the_overview_counts_as_running_just_what_it_lists(path, registries, site, monkeypatch):
+    def ending_meanwhile():
+        reg.complete(run)
+        return metrics()
+
+    reg = registries(path)
+    reg.create("work", after=0)
+    (run,), metrics = reg.claim(), reg.metrics
+    monkeypatch.setattr(reg, "metrics", ending_meanwhile)
+    overview = site(reg).get("/").text
+    assert "Running 0" in overview and "Running now Nothing is running" in overview

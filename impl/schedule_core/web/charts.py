@@ -12,6 +12,7 @@ _DAY = timedelta(days=1)
 _LANES = 8
 _MARKS = 50  # on each side of a lane. Where there are more, a band stands for the rest
 _SAMPLE = 100
+_LAYERS = {"running": 1, "retry": 2, "lost": 3, "missed": 3, "failed": 3}  # where marks overlap, the worst lies on top
 
 
 class Mark(NamedTuple):
@@ -80,8 +81,7 @@ def _lane(
         return round(min(max(50 + 50 * ((moment - now) / _DAY), 0), 100), 2)
 
     marks = [Mark(x(time), "upcoming", time) for time in times if now < time <= now + _DAY]
-    # What is drawn last lies on top.
-    runs = sorted({run.seq: run for run in past}.values(), key=lambda run: run.outcome != "done")
+    runs = sorted({run.seq: run for run in past}.values(), key=lambda run: _LAYERS.get(run.outcome, 0))
     marks += [Mark(x(_when(run)), run.outcome, _when(run)) for run in runs]
     bands = [Band(x(start), round(x(end) - x(start), 2)) for start, end in unread if x(end) > x(start)]
     return Lane(record, marks, bands)

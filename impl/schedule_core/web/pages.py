@@ -28,12 +28,15 @@ def overview(visit: Visit) -> Response:
     registry = visit.registry
     problems, queues, hourly = registry.health(), registry.queues(count_to=_COUNT_TO), registry.metrics().hourly
     totals = sum(map(Counter, hourly.values()), Counter[str]())
+    running = registry.runs(outcome="running", limit=_GLANCE)
+    # The queues were read a moment earlier, so their count must not contradict the list.
+    running_count = len(running) if len(running) < _GLANCE else max(_GLANCE, sum(queue.running for queue in queues))
     return visit.page(
         "overview.html",
         empty=not totals and not registry.list(status="all", limit=1),
         problems=problems,
-        running=registry.runs(outcome="running", limit=_GLANCE),
-        running_count=sum(queue.running for queue in queues),
+        running=running,
+        running_count=running_count,
         waiting=sum(queue.waiting for queue in queues),
         waiting_is_capped=any(queue.capped and queue.waiting == _COUNT_TO for queue in queues),
         alive=_alive(visit),
