@@ -11,9 +11,12 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 from schedule_core import GiveUp, ScheduleRegistry
+from schedule_core._db.sqlite.session import place_of
+from schedule_core._db.tables import EVENTS, SCHEDULES
+from schedule_core._store import counters
 from schedule_core.testing import ManualClock
 from schedule_core.web import dashboard
 from tests.rigs import postgres
@@ -26,10 +29,11 @@ DAY = 86_400
 QUEUES = [f"queue-{number}" for number in range(10)]
 TABS = ["/", "/", "/", "/", "/schedules", "/schedules", "/schedules/sch-1", "/runs", "/runs", "/workers"]
 PAGES = [
-    *("/", "/schedules", "/schedules?status=all", "/schedules?status=failed", "/schedules?queue=queue-3"),
-    *("/schedules?owner=user-7", "/schedules?q=report", "/schedules?q=nowhere", "/schedules/sch-1"),
-    *("/runs", "/runs?outcome=failures", "/runs?queue=queue-3", "/workers", "/metrics", "/healthz"),
+    *("/", "/schedules", "/schedules?status=all", "/schedules?status=failed", "/schedules?status=dispatched"),
+    *("/schedules?queue=queue-3", "/schedules?owner=user-7", "/schedules?q=report", "/schedules?q=nowhere"),
+    *("/schedules/sch-1", "/runs", "/runs?outcome=failures", "/runs?queue=queue-3", "/workers", "/metrics", "/healthz"),
 ]
+COPIES = 100
 
 
 def _work(count, after, prompt):
@@ -39,12 +43,50 @@ def _work(count, after, prompt):
 
 
 def fill(db, size):
-    """Enough recurring schedules to fill the timeline, with their history, and `size` that wait."""
-    clock = ManualClock(time.time() - DAY)
+    """Enough recurring schedules to fill the timeline, with their history, `size` that have run and `size` that wait.
+
+    The library makes and runs a hundredth of them, and the rest are copies, which takes a fraction of the time.
+    The copies read like the real thing, though `verify` would not pass them.
+    """
+    clock, count = ManualClock(time.time() - DAY), size // COPIES
     with ScheduleRegistry(db, executor=lambda record: None, now=clock, autostart=False) as registry:
         registry.create_many({"prompt": f"regular {n}", "cron": "*/20 * * * *", "time_zone": "UTC"} for n in range(8))
         clock.run(registry, DAY)
-        registry.create_many(_work(size, lambda n: DAY + 3600 + n, "report"))
+        with _multiplied(db, registry._store, apart=count):
+            add_due(db, count)
+            drain(db, count)
+        counters.fold(registry._store)  # as the worker would have
+        with _multiplied(db, registry._store, apart=count * 1000):
+            registry.create_many(_work(count, lambda n: DAY + 3600 + n, "report"))
+    os.sync()
+
+
+@contextmanager
+def _multiplied(db, store, apart):
+    """Repeats the rows that the block adds. Each copy falls due about `apart` milliseconds after the one before."""
+
+    def last_numbers(tx):
+        return tx.session.last_number("schedules"), tx.session.last_number("schedule_events")
+
+    def copy(tx, number):
+        ids, seqs, later = number * (last_id - first_id), number * (last_seq - first_seq), number * (apart // 16 * 16)
+        steps = {"id": ids, "schedule": ids, "seq": seqs, "scheduled_at": later, "occurrence_at": later}
+        steps["place"] = ids if is_postgres(db) else place_of(ids, later)
+        for table, columns, which in (
+            ("schedules", [*SCHEDULES, *([] if is_postgres(db) else ["place"])], "id"),
+            ("schedule_events", EVENTS, "seq"),
+        ):
+            values = ", ".join(f"{name} + {steps[name]}" if name in steps else name for name in columns)
+            first, last = (first_id, last_id) if which == "id" else (first_seq, last_seq)
+            source = f"{table} WHERE {which} > {first} AND {which} <= {last}"
+            tx.execute(f"INSERT INTO {table} ({', '.join(columns)}) SELECT {values} FROM {source}")
+            tx.session.last_number(table, last + steps[which])
+
+    first_id, first_seq = store.write(last_numbers)
+    yield
+    last_id, last_seq = store.write(last_numbers)
+    for number in range(1, COPIES):
+        store.write(copy, number)
 
 
 def add_due(db, count):
@@ -69,7 +111,7 @@ def drain(db, count):
     return {"rate": count / (time.perf_counter() - began), "cpu": (time.process_time() - cpu) / count * 1e6}
 
 
-def pages(db, paths):
+def pages(db, paths, ahead):
     """In milliseconds, over HTTP. The CPU time is that of the server and the client, but not PostgreSQL's."""
 
     def once(path):
@@ -77,8 +119,18 @@ def pages(db, paths):
         assert client.get(path).status == 200
         return {"wall": (time.perf_counter() - began) * 1e3, "cpu": (time.process_time() - cpu) * 1e3}
 
-    with serving(dashboard(db, authorize=lambda request: True, allow_changes=True)) as client:
+    registry = ScheduleRegistry(db, now=(lambda: time.time() + ahead) if ahead else None)
+    with registry, serving(dashboard(registry, authorize=lambda request: True, allow_changes=True)) as client:
         return in_turn(5, **{path: lambda path=path: once(path) for path in paths})
+
+
+def whole_search(db):
+    """Follow a search that finds nothing to its end, as the script does."""
+    with serving(dashboard(db, authorize=lambda request: True)) as client:
+        began, requests, path = time.perf_counter(), 0, "/schedules?q=nowhere&status=all"
+        while path:
+            requests, path = requests + 1, client.get(path).link("Search further")
+        return {"seconds": time.perf_counter() - began, "requests": requests}
 
 
 def tabs(db):
@@ -109,30 +161,32 @@ def tabs(db):
 
 
 def measure(db, size, rounds):
-    def add(count):
-        fresh("web.add_due", db, count)
+    def add(function, count):
+        fresh(function, db, count)
         if is_postgres(db):
             sql(db, "ANALYZE")
 
-    def show_pages(title, paths):
+    def show_pages(title, paths, ahead=0):
         print(f"\n| {title} | ms | of which CPU |\n|---|---|---|")
-        for path, cost in fresh("web.pages", db, paths).items():
+        for path, cost in fresh("web.pages", db, paths, ahead).items():
             print(f"| `{path}` | {cost['wall']:.0f} | {cost['cpu']:.0f} |", flush=True)
 
     def drained(count, watched=False):
-        add(count)
+        add("web.add_due", count)
         if not watched:
             return fresh("web.drain", db, count)
         watchers = launch("web.tabs", db, stdin=subprocess.PIPE)
         watchers.stdout.readline()
         return fresh("web.drain", db, count) | result(watchers)
 
-    fresh("web.fill", db, size)
-    add(size)
-    show_pages(f"{size:,} overdue, and no worker yet", ["/", "/schedules", "/workers", "/metrics"])
-    fresh("web.drain", db, size)
-    show_pages(f"after {size:,} runs", PAGES)
-    count = size // 4
+    began = time.perf_counter()
+    add("web.fill", size)
+    print(f"Filled in {time.perf_counter() - began:.0f} s.")
+    show_pages(f"{size:,} runs, and {size:,} to come", PAGES)
+    show_pages("a month later: all overdue, and no worker", ["/", "/schedules", "/workers", "/metrics"], 30 * DAY)
+    search = fresh("web.whole_search", db)
+    print(f"\nA search of all that finds nothing ends after {search['seconds']:.1f} s, in {search['requests']} pages.")
+    count = size // 10
     found = in_turn(rounds, alone=lambda: drained(count), watched=lambda: drained(count, watched=True))
     alone, watched = found["alone"], found["watched"]
     print(f"\n| draining {count:,} more | a second | CPU each |\n|---|---|---|")
