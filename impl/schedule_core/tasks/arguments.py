@@ -1,7 +1,7 @@
 """A call's arguments as JSON data, and back again, by the function's type hints."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timezone
 from inspect import BoundArguments, Parameter
 from types import GenericAlias, SimpleNamespace
@@ -30,7 +30,9 @@ class Arguments:
         except NameError as error:
             raise InputError("invalid_rule", f"{task}: a type hint cannot be read when it runs: {error}") from None
         parameters = self._signature.parameters.values()
-        self._adapters = {parameter.name: self._adapter(parameter) for parameter in parameters}
+        self._hints = {parameter.name: self._hint(parameter) for parameter in parameters}
+        self._adapters = {name: self._adapter(name) for name in self._hints}
+        self._loaders: dict[tuple[str, ...], Callable[[bytes], tuple[Any, ...]]] = {}  # by the names that a call has
         self.required = {p.name for p in parameters if p.default is Parameter.empty and p.kind not in _VARIADIC}
         self._all_by_name = all(p.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY) for p in parameters)
 
@@ -54,7 +56,7 @@ class Arguments:
         try:
             checked = adapter.validate_python((value,))
         except ValidationError as error:
-            raise InputError("invalid_rule", f"{self._task}: {_explain(name, error)}") from None
+            raise InputError("invalid_rule", f"{self._task}: {_explain([name], error)}") from None
         try:
             data = adapter.dump_python(checked, mode="json", by_alias=True, round_trip=True)
             rebuilt = adapter.validate_json(to_json(data))
@@ -71,41 +73,57 @@ class Arguments:
     def _load(self, stored: Any) -> dict[str, Any]:
         if not isinstance(stored, dict):
             raise ArgumentsDoNotFit(f"{self._task}: the stored payload is not a dict of arguments")
-        if not self.required <= stored.keys() <= self._adapters.keys():
-            faults = [f"argument {name!r} is missing" for name in sorted(self.required - stored.keys())]
-            faults += [f"it has no argument {name!r}" for name in sorted(stored.keys() - self._adapters.keys())]
-            raise ArgumentsDoNotFit(f"{self._task}: {'; '.join(faults)}")
-        values = {}
-        for name, data in stored.items():
-            try:
-                (values[name],) = self._adapters[name].validate_json(to_json((data,)))
-            except ValidationError as error:
-                raise ArgumentsDoNotFit(f"{self._task}: {_explain(name, error)}") from None
-        return values
+        names = tuple(stored)
+        load = self._loaders.get(names) or self._loader(names)
+        try:
+            return dict(zip(names, load(to_json(tuple(stored.values()))), strict=False))
+        except ValidationError as error:
+            raise ArgumentsDoNotFit(f"{self._task}: {_explain(names, error)}") from None
 
-    def _adapter(self, parameter: Parameter) -> TypeAdapter[tuple[Any]]:
-        """For a tuple of one, since a model by itself takes no config."""
+    def _loader(self, names: tuple[str, ...]) -> Callable[[bytes], tuple[Any, ...]]:
+        faults = [f"argument {name!r} is missing" for name in sorted(self.required.difference(names))]
+        faults += [f"it has no argument {name!r}" for name in names if name not in self._hints]
+        if faults:
+            raise ArgumentsDoNotFit(f"{self._task}: {'; '.join(faults)}")
+        self._loaders[names] = _tuple_of(*(self._hints[name] for name in names)).validator.validate_json
+        return self._loaders[names]
+
+    def _hint(self, parameter: Parameter) -> Any:
         written = Any if parameter.annotation is Parameter.empty else parameter.annotation
         names = getattr(inspect.unwrap(self._function), "__globals__", {})
         try:
             hint = get_type_hints(SimpleNamespace(__annotations__={"it": written}), names, include_extras=True)["it"]
-            if parameter.kind is Parameter.VAR_POSITIONAL:
-                hint = GenericAlias(tuple, (hint, ...))
-            elif parameter.kind is Parameter.VAR_KEYWORD:
-                hint = GenericAlias(dict, (str, hint))
-            one: Any = GenericAlias(tuple, (hint,))
-            return TypeAdapter(one, config=_CONFIG)
         except NameError as error:
             why = f"cannot be read when it runs ({error}): define or import that at the top of the module"
+            raise self._bad_hint(parameter.name, why) from None
+        if parameter.kind is Parameter.VAR_POSITIONAL:
+            return GenericAlias(tuple, (hint, ...))
+        return GenericAlias(dict, (str, hint)) if parameter.kind is Parameter.VAR_KEYWORD else hint
+
+    def _adapter(self, name: str) -> TypeAdapter[tuple[Any, ...]]:
+        try:
+            return _tuple_of(self._hints[name])
         except PydanticUserError:
-            why = f"is {written!r}, which cannot be stored as JSON: pass plain data such as an id"
-        raise InputError("invalid_rule", f"{self._task}: the type hint of {parameter.name!r} {why}")
+            why = f"is {self._hints[name]!r}, which cannot be stored as JSON: pass plain data such as an id"
+            raise self._bad_hint(name, why) from None
+
+    def _bad_hint(self, name: str, why: str) -> InputError:
+        return InputError("invalid_rule", f"{self._task}: the type hint of {name!r} {why}")
 
 
-def _explain(name: str, error: ValidationError) -> str:
+def _tuple_of(*hints: Any) -> TypeAdapter[tuple[Any, ...]]:
+    """Even one value goes in a tuple, since a model by itself takes no config."""
+    together: Any = GenericAlias(tuple, hints)
+    return TypeAdapter(together, config=_CONFIG)
+
+
+def _explain(names: Sequence[str], error: ValidationError) -> str:
     """It quotes no value, since that may be a secret."""
-    faults = error.errors()[:3]
-    return "; ".join(f"argument {'.'.join([name, *map(str, fault['loc'][1:])])!r}: {fault['msg']}" for fault in faults)
+    faults = []
+    for fault in error.errors()[:3]:
+        index, *inside = fault["loc"]
+        faults.append(f"argument {'.'.join([names[int(index)], *map(str, inside)])!r}: {fault['msg']}")
+    return "; ".join(faults)
 
 
 def _comparable(value: Any) -> Any:
