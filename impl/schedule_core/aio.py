@@ -201,7 +201,8 @@ class AsyncScheduleRegistry(ForkAware):
                 if self._disposed:
                     raise ScheduleError("store_error", "this registry has been disposed: open a new one")
                 self._loop = loop
-                hosted = None if self._executor is None else Hosted(self._executor, partial(TaskPool, loop=loop))
+                make_pool = partial(TaskPool, loop=loop, is_async_for=getattr(self._executor, "is_async_for", None))
+                hosted = None if self._executor is None else Hosted(self._executor, make_pool)
                 self._registry = self._make(executor=hosted)
                 if self._autostart:
                     self._registry.start()

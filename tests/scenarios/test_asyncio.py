@@ -4,12 +4,13 @@ import asyncio
 import inspect
 import signal
 import threading
+from concurrent.futures import Future
 from contextlib import closing, suppress
 from functools import partial, wraps
 
 import pytest
 
-from schedule_core import AsyncScheduleRegistry, JobSpec, ScheduleRegistry
+from schedule_core import AsyncScheduleRegistry, JobSpec, ScheduleRegistry, Stopping, raise_if_stopping
 from tests.rigs.stores import connect, eventually, is_postgres
 from tests.scenarios.kit import DAY, HOUR, refused
 
@@ -281,6 +282,63 @@ def test_a_coroutine_from_a_plain_executor_is_not_reported_as_a_thread_past_its_
 
     asyncio.run(main())
     assert "cancelled at its timeout" in caplog.text and "a thread cannot be stopped" not in caplog.text
+
+
+class Mixed:
+    """Its prompts say which runs are async. Each run goes on until the test ends it."""
+
+    def __init__(self):
+        self.loop, self.began, self.called_on = asyncio.get_running_loop(), asyncio.Queue(), {}
+
+    def is_async_for(self, rec):
+        return {"async": True, "sync": False}[rec.prompt]
+
+    def __call__(self, rec):
+        self.called_on.setdefault(rec.prompt, set()).add(threading.current_thread() is threading.main_thread())
+        self.loop.call_soon_threadsafe(self.began.put_nowait, (rec.id, end := Future()))
+        return asyncio.wrap_future(end) if rec.prompt == "async" else end.result()
+
+
+@on_a_loop
+async def test_an_executor_that_says_what_is_async_is_called_on_the_loop_for_just_that(opened):
+    prompts, mixed = ["async", "async", "sync", "async", "neither", "sync", "async"], Mixed()
+    async with opened(executor=mixed, concurrency=2, autostart=False) as reg:
+        ids = [(await reg.create(prompt, after=0)).id for prompt in prompts]
+        await reg.start()
+        ends = dict([await mixed.began.get(), await mixed.began.get()])
+        ends[ids[1]].set_result(None)
+        for id in ids[2:]:  # the first keeps its slot, and the other slot goes to and fro
+            began, end = await mixed.began.get()
+            assert began == id
+            end.set_result(None)
+        await until_logged(reg, "dispatch", len(ids) - 1)
+        await reg.stop(ids[0])
+        await until_logged(reg, "stopped")
+    assert ends[ids[0]].cancelled() and mixed.called_on == {"async": {True}, "sync": {False}, "neither": {False}}
+
+
+@pytest.mark.parametrize("ended_by", ["stop", "dispose"])
+@on_a_loop
+async def test_a_coroutine_is_cancelled_even_if_it_was_told_to_end_before_it_began(path, ended_by):
+    stuck, called, told = Stuck(), threading.Event(), threading.Event()
+
+    def is_stopping():
+        try:
+            raise_if_stopping()
+        except Stopping:
+            return True
+
+    def execute(rec):
+        called.set()
+        eventually(is_stopping if ended_by == "stop" else told.is_set)
+        return stuck(rec)
+
+    async with AsyncScheduleRegistry(path, executor=execute, poll=0.02) as reg:
+        id = (await reg.create("p", after=0)).id
+        await asyncio.to_thread(called.wait)
+        await (reg.stop(id) if ended_by == "stop" else reg.dispose(0))
+        told.set()
+        await stuck.cancelled.wait()
 
 
 @on_a_loop

@@ -47,6 +47,21 @@ def test_a_slow_sync_task_never_blocks_the_loop_that_async_tasks_share_with_the_
     assert [run.result for run in app.registry.runs(queue=slow.queue)] == [True, True]
 
 
+def test_a_sync_task_stays_off_the_loop_whatever_its_prompt_has_become(app):
+    threads = SimpleQueue()
+
+    @app.task(name="on_loop")
+    async def on_loop():
+        threads.put(threading.current_thread())
+
+    plain = app.task(name="plain")(lambda: threads.put(threading.current_thread()))
+    app.registry.update(plain.enqueue().id, prompt="on_loop")
+    app.registry.update(on_loop.enqueue().id, prompt="plain")
+    with app:
+        assert threads.get(timeout=20) is not threads.get(timeout=20)
+    assert [run.outcome for run in app.registry.runs()] == ["done", "done"]
+
+
 @pytest.mark.parametrize("mixed", [False, True])
 def test_without_a_loop_async_tasks_share_one_and_are_cancelled_at_their_timeout(app, caplog, mixed):
     loops = SimpleQueue()

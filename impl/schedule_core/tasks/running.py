@@ -1,5 +1,6 @@
 """Running a stored call: the executor that a worker of tasks is given."""
 
+import asyncio
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack, suppress
 from contextvars import ContextVar
@@ -61,12 +62,27 @@ class Runner:
 
     def __init__(self, tasks: Mapping[str, Task[..., Any]], around: Sequence[Around]) -> None:
         self._tasks, self._around = tasks, around
+        self._async = {name for name, task in tasks.items() if task.is_async}
 
     @property
     def executor(self) -> Callable[[ScheduleRecord], object]:
-        """Where every task is async, no run needs a thread."""
-        kinds = {task.is_async for task in self._tasks.values()}
-        return self._run_on_loop if kinds == {True} else self._run_on_thread
+        """Where every task is async, the worker needs no threads."""
+        return self._run_on_loop if self._async and self._async == self._tasks.keys() else self
+
+    def is_async_for(self, record: ScheduleRecord) -> bool:
+        """It goes by the prompt, which is far quicker to read than the job."""
+        return record.prompt in self._async
+
+    def __call__(self, record: ScheduleRecord) -> object | Coroutine[Any, Any, object]:
+        run = self._find(record)
+        if run.task.is_async:
+            return self._await(run)
+        if self.is_async_for(record):  # somebody has edited its prompt, and this may be the loop
+            return asyncio.to_thread(self._call, run)
+        return self._call(run)
+
+    async def _run_on_loop(self, record: ScheduleRecord) -> object:
+        return await self._await(self._find(record))
 
     def _find(self, record: ScheduleRecord) -> TaskRun:
         job = record.job
@@ -74,23 +90,16 @@ class Runner:
             raise Snooze(min(record.token, _LONGEST_SNOOZE))  # for a worker that knows it. A token counts claims
         return TaskRun(task, record)
 
-    async def _run_on_loop(self, record: ScheduleRecord) -> object:
-        return await self._await(self._find(record))
-
-    def _run_on_thread(self, record: ScheduleRecord) -> object | Coroutine[Any, Any, object]:
-        """The registry runs a coroutine that this returns on its loop."""
-        run = self._find(record)
-        if run.task.is_async:
-            return self._await(run)
+    def _call(self, run: TaskRun) -> object:
         running.set(run)
         if not self._around:
-            return _outcome(run, run.task.arguments().call(record.payload))
+            return _outcome(run, run.task.arguments().call(run.record.payload))
         with ExitStack() as stack:
             for around in self._around:
                 if not isinstance(manager := around(run), AbstractContextManager):
                     raise TypeError(f"{run.task.name} is not async, so around= must give it a plain context manager")
                 stack.enter_context(manager)
-            return _outcome(run, run.task.arguments().call(record.payload))
+            return _outcome(run, run.task.arguments().call(run.record.payload))
         return None  # `around` has swallowed an exception
 
     async def _await(self, run: TaskRun) -> object:
