@@ -12,6 +12,10 @@ class Bug(NamedTuple):
     sign: str = "AssertionError"  # what the failure must say
 
 
+def declarations(name):
+    return ("tests/scenarios/test_declarations.py", "-k", f"sqlite and {name}")
+
+
 def model(name):
     return ("tests/proof/test_model.py", "-k", f"holds_in_every_state and {name}")
 
@@ -36,6 +40,7 @@ CORE, PACING, LEDGER, DRAIN, SHELL = (
     f"impl/schedule_core/_worker/{name}.py" for name in ("core", "pacing", "ledger", "shutdown", "shell")
 )
 TIMING = "impl/schedule_core/_model/timing.py"
+AGREEMENT, DECLARED = "impl/schedule_core/_model/agreement.py", "impl/schedule_core/_store/declared.py"
 IDLE = "no slot idle while ordinary work is due"
 
 # fmt: off
@@ -169,6 +174,13 @@ BUGS = [
         "has no attribute 'code'"),
     Bug("verify believes any row", "impl/schedule_core/_replay.py", "return fault or _compare(state, declared, item)",
         "return fault", ("tests/test_verify.py", "-k", "sqlite")),
+    # In the rules for declarations
+    Bug("a rule changes before the workers agree", AGREEMENT, " and len(versions[row.id]) == 1:", ":",
+        declarations("only_once_the_live_workers_agree")),
+    Bug("a renamed schedule is stored twice", AGREEMENT, "{key, *declaration.aliases.get(key, ())}", "{key}",
+        declarations("stays_one_schedule")),
+    Bug("a dead worker's declaration still counts", DECLARED, " WHERE {roster.ALIVE}", "",
+        declarations("falls_silent")),
     # In the worker, where the simulator must name the promise that is broken, without the spec's help
     Bug("a suspect runs alone, as in 0.1", CLAIM,
         "            if room[queue] <= 0 or (suspect and self._has_suspect()):",
