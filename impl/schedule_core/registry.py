@@ -183,13 +183,17 @@ class ScheduleRegistry(Monitor):
         aliases: Mapping[str, Iterable[str]] | None = None,
         limits: Mapping[str, int] | None = None,
         prompts: Mapping[str, Iterable[str]] | None = None,
+        unknown: Iterable[str] = (),
     ) -> None:
         """Say what this worker's code wants. While it works, the store follows what the workers of this name agree on.
 
         `aliases` gives the earlier keys of its recurring `schedules`. `limits` and `prompts` are by queue: how many
-        runs it allows at once, and which work it knows how to run.
+        runs it allows at once, and which work it knows how to run. Code that cannot list that work names as `unknown`
+        what it has found that it cannot run.
         """
-        code = declared.check(self._min_interval, name, schedules, aliases=aliases, limits=limits, prompts=prompts)
+        code = declared.check(
+            self._min_interval, name, schedules, aliases=aliases, limits=limits, prompts=prompts, unknown=unknown
+        )
         self._worker.declare(code)
 
     # Looking at them

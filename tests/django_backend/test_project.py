@@ -155,6 +155,7 @@ def test_system_checks_name_each_mistake_without_opening_the_database(project):
         "'b' in TASKS: .*61": {"recurring": {"b": {"task": "shop.tasks.echo", "cron": "61 * * * *"}}},
         "'schedule' is unknown": {"recurring": {"c": {"task": "shop.tasks.echo", "schedule": 9}}},
         'one of "cron" and "every"': {"recurring": {"d": {"task": "shop.tasks.echo"}}},
+        "'e' in TASKS: .*'item'": {"recurring": {"e": {"task": "shop.tasks.order", "every": 9}}},
         'write "recurring"': {"recurring": ["shop.tasks.echo"]},
     }
     backends = {message: tasks_setting(**options)["default"] for message, options in mistakes.items()}

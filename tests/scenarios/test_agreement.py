@@ -14,7 +14,7 @@ def releases(draw):
     for number, versions in enumerate(jobs):
         keys = {job: "a2" if job == "a" and number >= renamed_from else job for job in versions}
         digests = {keys[job]: f"{keys[job]}/{version}" for job, version in versions.items()}
-        found.append(Declaration("shop", digests, {"a2": ["a"]} if "a2" in digests else {}, {}, {}))
+        found.append(Declaration("shop", digests, {"a2": ["a"]} if "a2" in digests else {}, {}, {}, []))
     return found
 
 
@@ -23,7 +23,7 @@ def versions(live, job):
 
 
 def look(own, live, store):
-    stranger = Declaration("another", {"a": "?", "b": "?", "c": "?"}, {}, {}, {})
+    stranger = Declaration("another", {"a": "?", "b": "?", "c": "?"}, {}, {}, {}, [])
     steps = decide(own, [*live, stranger], store)
     for action, key, id in steps:
         names = {key, *own.aliases.get(key, ())}

@@ -132,6 +132,22 @@ def test_a_driver_declares_before_it_starts_and_goes_on_comparing(deploy, worker
     assert new.get("billing").status == "paused"
 
 
+def test_work_is_reported_as_unknown_only_while_no_live_worker_may_know_it(deploy):
+    first = deploy(unknown=["a", "b", "c"])
+    ids = {first.create(prompt, after=DAY).id: prompt for prompt in "abcd"}
+
+    def reported():
+        return [ids[problem.schedule_id] for problem in first.health()]
+
+    assert reported() == ["a", "b", "c"]
+    deploy(unknown=["b", "c", "d"])
+    assert reported() == ["b", "c"]
+    deploy(prompts={"default": ["c"]})
+    assert reported() == ["b"]
+    deploy()
+    assert reported() == []
+
+
 def test_a_bad_declaration_is_refused(reg):
     for arguments, words in [
         ({"schedules": [{"key": "k", "prompt": "x", "after": 1}]}, "only every or cron"),

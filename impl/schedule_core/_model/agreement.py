@@ -20,9 +20,8 @@ class Declaration(NamedTuple):
     digests: Mapping[str, str]  # of its schedules, by key
     aliases: Mapping[str, Sequence[str]]  # the keys that a schedule had in earlier code
     limits: Mapping[str, int]  # by queue
-    prompts: Mapping[
-        str, Sequence[str]
-    ]  # by queue, the work that it can run. A queue that is left out has no such limit
+    prompts: Mapping[str, Sequence[str]]  # by queue, the only work that it can run
+    unknown: Sequence[str]  # work that it cannot run in any other queue
 
 
 class Stored(NamedTuple):

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from .._model import checks
@@ -46,6 +45,7 @@ def check(
     aliases: object,
     limits: object,
     prompts: object,
+    unknown: object,
 ) -> Code:
     items = define_set(min_interval, schedules)
     for key, item in items.items():
@@ -63,6 +63,7 @@ def check(
             queue: [checks.text(prompt, "prompt") for prompt in checks.several(given, "prompts")]
             for queue, given in _by_name(prompts, "prompts", "queue")
         },
+        unknown=[checks.text(prompt, "prompt") for prompt in checks.several(unknown, "unknown")],
     )
     for key in declaration.aliases.keys() - items.keys():
         raise InputError("invalid_rule", f"aliases has the key {shown(key)}, which none of the schedules has")
@@ -174,17 +175,23 @@ class Unknown(NamedTuple):
 def unknown_work(tx: Transaction, dead: Collection[str]) -> list[Unknown]:
     """What waits in a queue that has live workers, none of which knows its prompt. Of a long queue, only the front."""
     known: dict[str, set[str]] = {}
-    open_to_all: set[str] = set()
+    only: dict[str, set[str]] = {}  # where some workers have no list of what they know: what none of those can run
     for worker, queues, declaration in _roster(tx):
         for queue in () if worker in dead else queues:
+            listed = known.setdefault(queue, set())
             if declaration is not None and queue in declaration.prompts:
-                known.setdefault(queue, set()).update(declaration.prompts[queue])
+                listed.update(declaration.prompts[queue])
             else:
-                open_to_all.add(queue)
+                unknown = set(declaration.unknown if declaration else ())
+                only[queue] = only.get(queue, unknown) & unknown
     sql = f"""SELECT $ARRAY(queue, substr(CAST(prompt AS TEXT), 1, 255), count(*), 'sch-' || min(id)) AS line
         FROM (SELECT id, queue, prompt FROM {WAITING} AND queue = $queue ORDER BY {READY_AT} LIMIT {_FRONT}) AS front
         WHERE prompt NOT IN (SELECT value FROM ${{EACH prompts}} AS known)
         GROUP BY queue, substr(CAST(prompt AS TEXT), 1, 255)"""
-    count = partial(tx.unordered, sql)
-    found = (count(queue=queue, prompts=compact(list(known[queue]))) for queue in known.keys() - open_to_all)
-    return sorted(Unknown(*values) for groups in found for values in groups)
+    found = (
+        Unknown(*values)
+        for queue, prompts in known.items()
+        if queue not in only or only[queue]
+        for values in tx.unordered(sql, queue=queue, prompts=compact(list(prompts)))
+    )
+    return sorted(each for each in found if each.queue not in only or each.prompt in only[each.queue])

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from importlib import import_module
+from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
@@ -26,6 +27,15 @@ KIND = "django"  # of the jobs that this backend stores
 def as_json(value: object) -> Any:
     """What it will be once it has been stored and read."""
     return json.loads(json.dumps(normalize_json(value)))
+
+
+def misfit(task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+    """Why the task cannot be called with these. A decorator may add arguments, so only the outermost one is asked."""
+    try:
+        signature(task.func, follow_wrapped=False).bind(*["context"] * task.takes_context, *args, **kwargs)
+    except TypeError as error:
+        return f"{task.module_path}: {error}"
+    return None
 
 
 class Calls:
@@ -50,8 +60,8 @@ class Calls:
             raise InvalidTask(f'{path!r} is in no installed app: add {parts[0]!r} to the backend\'s option "packages"')
         try:
             found = vars(import_module(module)).get(name)
-        except ImportError as error:
-            raise InvalidTask(f"{path!r} cannot be imported: {error}") from error
+        except Exception as error:  # a module can raise anything
+            raise InvalidTask(f"{path!r} cannot be imported: {error!r}") from error
         if not isinstance(found, Task):
             raise InvalidTask(f"{path!r} is not a task: a worker finds only functions that have @task above them")
         return found
@@ -63,6 +73,8 @@ class Calls:
         path = task.module_path
         if (found := self.find(path)).func is not task.func or found.takes_context != task.takes_context:
             raise InvalidTask(f"a worker would find another task under the name {path!r}")
+        if fault := misfit(task, args, kwargs):
+            raise TypeError(fault)
         run_after = task.run_after and task.run_after.isoformat()
         return {
             "prompt": path,

@@ -1,7 +1,10 @@
 """Running a stored call, with the signals and the care for connections that Django gives a request."""
 
 import logging
+import threading
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from traceback import format_exception
 from typing import Any
 
@@ -12,22 +15,24 @@ from django.tasks.exceptions import InvalidTask
 from django.tasks.signals import task_finished, task_started
 from django.utils import timezone
 
-from .. import Done, GiveUp, Retry, ScheduleRecord, ScheduleRegistry, Snooze, Stopping
+from .. import Done, GiveUp, Retry, ScheduleError, ScheduleRecord, ScheduleRegistry, Snooze, Stopping
 from . import database, recurring, results
 from .backend import Backend, runs_of
-from .calls import as_json
+from .calls import AnyTask, as_json, misfit
 from .results import AnyResult
 
 logger = logging.getLogger("schedule_core")
 
 _LONGEST_SNOOZE = 60  # seconds
+_LONGEST_DEPLOY = timedelta(hours=1)  # after that, arguments that do not fit fail their task
 
 
 class Worker:
     def __init__(self, backend: Backend, queues: Iterable[str], **options: Any) -> None:
         """`options` are the registry's. It is not yet started."""
         self._backend, calls = backend, backend.calls
-        schedules = recurring.schedules(backend.alias, backend.settings)
+        self._schedules = recurring.schedules(backend.alias, backend.settings)
+        self._unknown, self._declaring = set[str](), threading.Lock()
         self.registry: ScheduleRegistry = database.open_registry(
             backend.settings.database,
             executor=self._execute,
@@ -38,7 +43,7 @@ class Worker:
             **options,
         )
         try:
-            self.registry.declare(calls.owner, schedules)
+            self.registry.declare(calls.owner, self._schedules)
         except BaseException:
             self.registry.dispose()
             raise
@@ -46,16 +51,32 @@ class Worker:
     def _execute(self, record: ScheduleRecord) -> Done:
         close_old_connections()
         try:
-            return self._run(record, self._begin(record))
+            return self._run(record, self._begin(record, self._find(record)))
         finally:
             close_old_connections()
 
-    def _begin(self, record: ScheduleRecord) -> AnyResult:
+    def _find(self, record: ScheduleRecord) -> AnyTask:
+        """What this code cannot run is put back, since in a deploy another worker may be able to."""
         try:
             task = self._backend.calls.task_of(record)
-        except InvalidTask as error:  # in a deploy, a newer worker may have it
-            logger.warning("%s waits for a worker that has its task: %s", record.id, error)
-            raise Snooze(min(record.token, _LONGEST_SNOOZE)) from None  # a token counts claims
+        except InvalidTask as error:
+            self._declare(record.prompt, is_unknown=True)
+            raise _put_back(record, str(error)) from None
+        if record.prompt in self._unknown:
+            self._declare(record.prompt, is_unknown=False)
+        fault = misfit(task, record.payload["args"], record.payload["kwargs"])
+        if fault and datetime.now(UTC) < (record.occurrence_at or record.scheduled_at) + _LONGEST_DEPLOY:
+            raise _put_back(record, fault)
+        return task
+
+    def _declare(self, prompt: str, *, is_unknown: bool) -> None:
+        """For `health`. Django has no list of a project's tasks, so a worker learns one by one which it lacks."""
+        with self._declaring, suppress(ScheduleError):  # the next heartbeat will carry it
+            if is_unknown != (prompt in self._unknown):
+                self._unknown ^= {prompt}
+                self.registry.declare(self._backend.calls.owner, self._schedules, unknown=self._unknown)
+
+    def _begin(self, record: ScheduleRecord, task: AnyTask) -> AnyResult:
         part, now = results.second_part(record), timezone.now()
         runs = runs_of(self.registry, record, part) if record.attempt > 1 else []
         result = results.build(task, record, part, [run for run in runs if run.outcome != "running"])
@@ -89,6 +110,11 @@ class Worker:
     def _finish(self, result: AnyResult, status: TaskResultStatus) -> None:
         results.amend(result, status=status, finished_at=timezone.now())
         task_finished.send_robust(type(self._backend), task_result=result)
+
+
+def _put_back(record: ScheduleRecord, why: str) -> Snooze:
+    logger.warning("%s waits for a worker that can run it: %s", record.id, why)
+    return Snooze(min(record.token, _LONGEST_SNOOZE))  # a token counts claims
 
 
 def _is_last(record: ScheduleRecord, error: BaseException) -> bool:

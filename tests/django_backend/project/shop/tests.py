@@ -2,6 +2,7 @@
 
 import sys
 from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
 from django.contrib.contenttypes.models import ContentType
 from django.core.management import CommandError, call_command
@@ -14,6 +15,7 @@ from django.utils import timezone
 
 from schedule_core import GiveUp, JobSpec, verify
 from schedule_core.django import Backend, database
+from schedule_core.django.worker import Worker
 
 from . import tasks
 from .models import Order
@@ -59,8 +61,12 @@ class Enqueuing(TestCase):
             tasks.echo.enqueue(timezone.now())
         with self.assertRaisesRegex(InvalidTask, "is not a task"):
             task(tasks.plain).enqueue()
-        with self.assertRaisesRegex(InvalidTask, "priority"):
-            tasks.echo.using(priority=1)
+        with self.assertRaisesRegex(TypeError, "shop.tasks.order: .*'item'"):
+            tasks.order.enqueue()
+        assert not default_task_backend.supports_priority
+        for with_priority in (lambda: tasks.echo.using(priority=1), lambda: task(priority=-1)(tasks.plain)):
+            with self.assertRaisesRegex(InvalidTask, "does not support setting priority"):
+                with_priority()
         with default_task_backend.registry() as registry:
             assert registry.get("sch-1", connection=connection) is None
 
@@ -188,7 +194,7 @@ class Running(TransactionTestCase):
 
     def test_a_stored_name_runs_only_a_task_and_imports_only_the_project(self):
         names = ["shop.tasks.plain", "shop.tasks.gone", "shop.gone.task", "shop.tasks.time.time", "colorsys.ONE_SIXTH"]
-        names += ["shop.__main__.x", "..tasks.order", "order"]
+        names += ["shop.__main__.x", "..tasks.order", "order", "shop.broken.task"]
         tasks.echo.enqueue()
         with default_task_backend.registry() as registry:
             (model,) = registry.list()
@@ -199,6 +205,28 @@ class Running(TransactionTestCase):
                 run()
             assert [run.outcome for run in registry.runs()] == ["snoozed"] * len(names) + ["done"]
         assert len(logs.records) == len(names) and "colorsys" not in sys.modules and not Order.objects.exists()
+
+    def test_health_reports_a_task_that_no_worker_has_until_one_has_it(self):
+        first = tasks.echo.enqueue()
+        tasks.echo.using(run_after=timezone.now() + timedelta(days=1)).enqueue()
+        with Worker(default_task_backend, ["default"]).registry as registry:
+            with patch.dict(vars(tasks), echo=None), self.assertLogs("schedule_core"):
+                registry.sweep()
+            (problem,) = registry.health()
+            assert problem.code == "no_worker" and "'shop.tasks.echo'" in problem.message
+            registry.run_now(first.id.partition(".")[0])
+            assert (registry.sweep(), registry.health()) == (1, [])
+
+    def test_arguments_from_other_code_wait_an_hour_for_it_and_then_fail(self):
+        result = tasks.order.enqueue("tea")
+        id = result.id.partition(".")[0]
+        with default_task_backend.registry() as registry, self.assertLogs():
+            registry.update(id, payload=registry.get(id).payload | {"kwargs": {"size": 2}})
+            assert (finished(result).status, result.attempts) == ("READY", 0)
+            registry.run_now(id)
+            with patch("schedule_core.django.worker.datetime") as clock:
+                clock.now.return_value = timezone.now() + timedelta(minutes=61)
+                assert (finished(result).status, result.errors[0].exception_class) == ("FAILED", TypeError)
 
     def test_a_task_outside_the_apps_needs_its_package_named(self):
         from outside import stray

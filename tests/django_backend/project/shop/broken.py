@@ -1,0 +1,1 @@
+raise KeyError("a setting that this deploy lacks")
