@@ -11,9 +11,8 @@ The schedules are in the shop's own database, so a change and the work that foll
 import asyncio
 import os
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
-from email.utils import parsedate_to_datetime
 from typing import Annotated
 from uuid import UUID
 
@@ -69,9 +68,8 @@ async def trial_mail(user: int) -> None:
 @app.task(backoff=["2s", "10s", "1m", "1h"])
 async def webhook(order: UUID, amount: Decimal) -> None:
     response = await services.post("/webhook", json={"order": str(order), "amount": str(amount)}, headers=once())
-    if wait := response.is_error and response.headers.get("Retry-After"):
-        after = int(wait) if wait.isdecimal() else parsedate_to_datetime(wait) - datetime.now(UTC)
-        raise Retry(response.reason_phrase, after=after)
+    if response.is_error and "Retry-After" in response.headers:
+        raise Retry(response.reason_phrase, after=response.headers["Retry-After"])
     if response.is_client_error and response.status_code not in (408, 429):
         raise GiveUp(f"the partner answered {response.status_code}")
     response.raise_for_status()

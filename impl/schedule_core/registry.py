@@ -10,7 +10,7 @@ from ._db import Location
 from ._model import checks
 from ._model.checks import check_names, whole_number
 from ._model.definition import Arguments, Requeue, RuleArguments, check_requeue, define, define_many, reference
-from ._model.errors import InputError, shown
+from ._model.errors import ErrorCode, InputError, ScheduleError, shown
 from ._model.limits import CatchUp
 from ._model.outcomes import COMPLETED, Done, completed, not_completed
 from ._model.previews import upcoming
@@ -67,7 +67,12 @@ class ScheduleRegistry(Monitor):
             poll=duration(poll, "poll") / 1000,
             retention=None,
         )
-        self._store = Store(db, Clock(now), create=create, on_event=on_event)
+        try:
+            self._store = Store(db, Clock(now), create=create, on_event=on_event)
+        except ScheduleError as error:
+            if error.code is ErrorCode.STORE_BUSY:  # what opens lazily may do so inside its caller's own transaction
+                error.add_note("A new store cannot be made during your own transaction: use it once at start-up.")
+            raise
         if age is not None:
             options = options._replace(retention=prune.Retention(self._store, age, creator))
         self._worker = Worker(self._store, options, served)

@@ -257,7 +257,7 @@ async def test_a_scoped_session_is_the_callers_own(path):
 async def test_the_sync_registry_refuses_an_async_connection(kind, db, reg):
     async with application(kind, db) as app:
         given = type(app.connection)
-        with refused("invalid_rule", f"{given.__module__}.{given.__name__}: it is async, so pass it to AsyncSchedule"):
+        with refused("invalid_rule", f"{given.__module__}.{given.__name__}: it is async, so await a task's aenqueue"):
             reg.create("p", after=5, connection=app.connection)
 
 

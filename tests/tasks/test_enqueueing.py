@@ -64,6 +64,19 @@ def test_with_a_key_calls_merge_while_they_wait_and_one_during_the_run_brings_an
     assert calls == ["sch-1", "sch-1"]
 
 
+def test_a_call_with_the_same_key_and_rule_keeps_its_place(app, clock, calls):
+    @app.task(key="k", backoff="1h", max_attempts=2)
+    def sync(version: int):
+        calls.append((version, current_run().attempt, clock.now))
+        raise Retry
+
+    for version in (1, 2, 3):
+        sync.using(after=90).enqueue(version)
+        clock.run(app, 60)
+    clock.run(app, DAY)
+    assert calls == [(2, 1, t(90)), (3, 2, t(90 + HOUR))]
+
+
 def test_a_call_is_part_of_the_applications_transaction(app, db, store, clock, calls):
     task = app.task(name="note")(lambda word: calls.append(word))
     app.registry.list()
@@ -138,6 +151,8 @@ def test_mistakes_are_refused_with_their_cause(app, store):
     app.task(name="nightly", every="1d")(lambda: None)
     for mistake, code, words in [
         (lambda: task.using(max_attemps=1), "invalid_rule", "use max_attempts"),
+        (lambda: task.enqueue(after=5), "invalid_rule", "using(after=...).enqueue"),
+        (lambda: Scheduler("x", drain="soon"), "invalid_rule", "'soon' is not a duration"),
         (lambda: task.using(debounce=1).enqueue(), "invalid_rule", "needs a key"),
         (lambda: task.using(debounce=1, key="k", after=1).enqueue(), "invalid_selector", "debounce"),
         (lambda: task.using(key="nightly").enqueue(), "invalid_rule", "the recurring task nightly's"),

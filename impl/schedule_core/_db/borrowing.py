@@ -35,7 +35,7 @@ _ACCEPTED = (
     "pass a Session, Connection, AsyncSession or AsyncConnection of SQLAlchemy, Django's connection, "
     "a sqlite3.Connection, or a Connection or AsyncConnection of psycopg"
 )
-_NEEDS_ASYNCIO = "it is async, so pass it to AsyncScheduleRegistry and await the call, or pass a sync connection"
+_NEEDS_ASYNCIO = "it is async, so await a task's aenqueue or a call of AsyncScheduleRegistry, or pass a sync connection"
 
 
 class Loan:

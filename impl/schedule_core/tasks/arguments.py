@@ -11,6 +11,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from .. import InputError
+from .options import CallOptions
 
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -40,7 +41,9 @@ class Arguments:
         try:
             given = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
-            raise InputError("invalid_rule", f"{self._task}: {error}") from None
+            options = sorted(kwargs.keys() & CallOptions.__annotations__.keys() - self._hints.keys())
+            advice = f": give that option as using({options[0]}=...).enqueue(...)" if options else ""
+            raise InputError("invalid_rule", f"{self._task}: {error}{advice}") from None
         return {name: self._dump(name, value) for name, value in given.items()}
 
     def call(self, stored: object) -> Any:

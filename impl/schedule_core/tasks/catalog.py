@@ -39,7 +39,8 @@ class Catalog:
         tasks = self.tasks.values()
         for task in tasks:
             task.arguments()
-        shared = served - self.by_any_name.keys() | {task.queue for task in tasks if task.queue != task.name}
+        # A queue that is named after a task holds only that task, unless another has joined it.
+        shared = (served - self.by_any_name.keys()) | {task.queue for task in tasks if task.queue != task.name}
         return {
             "schedules": [task.declaration() for task in tasks if task.key is not None],
             "aliases": {task.key: _names(task) for task in tasks if task.key is not None},

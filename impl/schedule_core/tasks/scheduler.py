@@ -10,7 +10,7 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import Any, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
-from .. import AsyncScheduleRegistry, InputError, ScheduleRegistry
+from .. import AsyncScheduleRegistry, InputError, ScheduleRegistry, parse_duration
 from .catalog import Catalog
 from .options import Duration, TaskOptions, check_names
 from .own_loop import OnOwnLoop
@@ -61,6 +61,8 @@ class Scheduler:
         check_names(worker, WorkerOptions.__annotations__)
         if not isinstance(name, str) or not name.strip():
             raise InputError("invalid_rule", f"name must be text that is not blank, not {name!r}")
+        if isinstance(drain, str):  # or a slip would show only at shutdown, and leave the worker running
+            drain = parse_duration(drain)
         self._around = list(around) if isinstance(around, Iterable) else [around]
         for each in self._around:
             if not callable(each) or (hasattr(each, "__enter__") and not isinstance(each, type)):
