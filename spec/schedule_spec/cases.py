@@ -127,6 +127,11 @@ def a_backlog_that_is_too_long(t: Transition) -> bool:
 
 
 @sometimes
+def a_full_backlog_that_lies_ahead(t: Transition) -> bool:
+    return _any(t, "missed", lambda s, after: len(s.owed) > t.before.constants.backlog and after.owed == s.owed)
+
+
+@sometimes
 def a_run_that_is_spread(t: Transition) -> bool:
     return _any(t, "claim", lambda _, after: after.terms.offset and after.owed[0].due > after.owed[0].at)
 

@@ -205,6 +205,18 @@ def models(*, deep: bool = False) -> list[Model]:
             cases=(cases.a_backlog_that_survives_a_pause, cases.a_backlog_that_is_too_long),
         ),
         Model(
+            "crowding",
+            (Create(billing, 1),),
+            (0, 1, 4),
+            claims=3 if deep else 1,
+            controls=(),
+            others=(Update(1, billing, 1), Update(1, billing, 5)),
+            reports=("complete",),
+            workers=("a",),
+            mortal=(),
+            cases=(cases.a_full_backlog_that_lies_ahead,),
+        ),
+        Model(
             "spreading",
             (Create(Terms(Every(2, until=3), max_lateness=1, offset=1), 1),),
             (0, 1, 4),

@@ -150,6 +150,10 @@ def claim(s: Schedule, worker: str, length: int, now: int, c: Constants, behind:
     if s.terms.only_latest:
         due = [occurrence for occurrence in due if s.pinned and occurrence.at == s.occurrence_at] or due[-1:]
     allowed, excess = s.terms.max_lateness, s.owed[: -c.backlog]
+    if not due:  # the clock has gone back, and a full backlog that now lies ahead left no room for what has just come
+        assert s.previous_at is not None
+        due = [Occurrence(s.previous_at, now)]
+        excess = tuple(due)
 
     def dropped(occurrence: Occurrence) -> bool:
         too_late = allowed is not None and occurrence.at != s.tried_at and now - occurrence.due > allowed

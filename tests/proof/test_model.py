@@ -21,6 +21,7 @@ STATES = {
     "outcomes": 22_500,
     "queues": 12_300,
     "catching-up": 4_000,
+    "crowding": 1_050,
     "spreading": 2_700,
     "extras": 2_800,
     "rerunning": 7_900,

@@ -51,6 +51,20 @@ def test_a_full_backlog_that_becomes_a_one_shot_drops_its_excess_in_one_entry(re
 
 
 @RULES
+def test_a_full_backlog_that_lies_ahead_of_the_clock_holds_up_no_other_schedule(reg, clock, rule):
+    reg.create("bill", **rule, **BILLING)
+    clock.advance(5000 * DAY)
+    reg.pause("billing")
+    clock.rewind(5000 * DAY)
+    reg.update("billing", every=HOUR)
+    reg.resume("billing")
+    other = reg.create("other", after=2 * HOUR)
+    clock.advance(2 * HOUR)
+    assert [rec.id for rec in reg.claim(2)] == [other.id]
+    assert [event.occurrence_at for event in reg.events() if event.kind == "missed"] == [t(2 * HOUR)]
+
+
+@RULES
 def test_what_is_owed_survives_run_now_an_edit_and_a_pause(reg, host, clock, rule):
     reg.create("bill", **rule, **BILLING)
     clock.advance(1.5 * DAY)

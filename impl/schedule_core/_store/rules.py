@@ -180,6 +180,8 @@ def claim(row: Row, worker: str, lease: int, now: int, behind: bool = False) -> 
     if len(due) > 1 and row.only_latest:
         due = [each for each in due if row.pinned and each.at == row.occurrence_at] or due[-1:]
     excess = row.owing[:-BACKLOG]
+    if accrued and not due:  # the clock has gone back, and a full backlog that now lies ahead left it no room
+        due = excess = [Occurrence(accrued[0], now)]
 
     def is_dropped(each: Occurrence) -> bool:
         return each in excess or (allowed is not None and now - each.due > allowed and each.at != row.tried_at)
