@@ -16,13 +16,14 @@ RULES = [
     {"every": 300},
     {"every": 300, "spread": 99, "until": "2030-01-01T00:15:00Z"},
 ]
+RULES += [{"every": 7, "start": "2030-01-01T00:00:01Z"}]  # it skips times at most runs
 RULES += [{"cron": "*/5 * * * *", "time_zone": "UTC"}, {"every": 300, "catch_up": "all", "max_attempts": 2}]
 
 
 def a_busy_hour(db, registries, clock):
     dice, held = random.Random(0), []
     clock.set("2030-01-01T00:00:00Z")
-    registry = registries(db, now=clock, lease=3600)
+    registry = registries(db, now=clock, lease=3600, min_interval=0)
     registry.create_many({"prompt": "p", **rule} for rule in RULES * 2)
     for _ in range(40):
         registry.create("p", **dice.choice(RULES[:2]))

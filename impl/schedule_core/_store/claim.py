@@ -23,7 +23,7 @@ _INTACT = """(payload IS NULL OR ${IS_JSON payload})
     AND (job IS NULL OR (${IS_JSON job} AND CAST(job AS TEXT) LIKE '{%"kind"%"command"%'))"""
 # A long text is not read until its row has a place in the batch.
 _PLAIN = f"CASE WHEN size < {BATCH_TEXT // MAX_BATCH} AND {bulk.CAN_CLAIM} THEN {_INTACT} ELSE FALSE END"
-_CANDIDATE = f"$ARRAY({READY_AT}, id, $PLACE, queue, size, CAST(limits AS TEXT), {_PLAIN})"
+_CANDIDATE = f"$ARRAY({READY_AT}, id, $PLACE, queue, size, CAST(limits AS TEXT), {_PLAIN}, next_at)"
 
 
 class Wanted(NamedTuple):
@@ -98,6 +98,7 @@ class _Claiming:
         self._tx, self._worker, self._lease, self._wanted = tx, worker, lease, wanted
         self._limit = min(wanted.free + wanted.ahead, MAX_BATCH)
         self._taken: dict[int, tuple[int, Limits]] = {}  # each one's place and limits, by id and in order
+        self._plans: dict[int, tuple[Any, ...]] = {}  # by place, for the recurring candidates that are plain
         self._unconfirmed: set[int] = set()
         self._rows_left, self._text_left = MAX_BATCH, BATCH_TEXT
         self._room: dict[str, float] = {}  # in each queue that has work due
@@ -134,7 +135,7 @@ class _Claiming:
             candidates = self._candidates(queues, count)
             plain: list[int] = []
             verdict = self._go_through(candidates, plain)
-            bulk.claim(self._tx, plain, self._worker, self._lease)
+            bulk.claim(self._tx, plain, self._plans, self._worker, self._lease)
             if verdict == "stop":
                 break
             if verdict == "went through" and len(candidates) < count:
@@ -162,7 +163,7 @@ class _Claiming:
         """Returns "went through", "look again" or "stop". Adds to `plain` the places of rows to claim in bulk."""
         taken, room, busy, free = self._taken, self._room, self._wanted.busy, self._wanted.free
         rows = self._load(candidates)
-        for _, id, place, queue, size, stored_limits, _is_plain in candidates:
+        for _, id, place, queue, size, stored_limits, _is_plain, _next_at in candidates:
             if self._text_left <= 0:
                 return "stop"
             self._rows_left -= 1
@@ -192,13 +193,17 @@ class _Claiming:
 
     def _load(self, candidates: list[list[Any]]) -> dict[int, "_Loaded"]:
         """The rows that are not plain, as far as the batch can reach."""
-        places, text_left = [], self._text_left
-        for _, id, place, _, size, stored_limits, is_plain in candidates:
+        places, recurring, text_left = [], [], self._text_left
+        for _, id, place, _, size, stored_limits, is_plain, next_at in candidates:
             if text_left <= 0:
                 break
-            if not is_plain or (stored_limits and not _allows_bulk(stored_limits)):
+            if not is_plain or (stored_limits and not bulk.can_claim_with(stored_limits)):
                 places.append(place)
+            elif next_at is not None:
+                recurring.append(place)
             text_left -= 0 if id in self._wanted.busy else size
+        self._plans = bulk.plan(self._tx, recurring, self._worker, self._lease) if recurring else {}
+        places += [place for place in recurring if place not in self._plans]
         if not places:
             return {}
         sql = f"SELECT $ARRAY({ROW}, {_INTACT}) AS line FROM {AT_PLACES}"
@@ -254,11 +259,6 @@ class _Claiming:
 class _Loaded(NamedTuple):
     state: Row
     intact: bool  # its payload and its job can be decoded
-
-
-def _allows_bulk(stored_limits: str) -> bool:
-    limits = _readable(stored_limits)
-    return limits is not None and limits.max_lateness is None
 
 
 _ID, _TOKEN = COLUMNS.index("id"), COLUMNS.index("token")

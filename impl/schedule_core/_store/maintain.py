@@ -10,7 +10,7 @@ from .._model.requests import Claim
 from .._model.zones import data_release
 from . import finish, roster, rules
 from .claim import MAX_BATCH
-from .row import UNREADABLE
+from .row import UNREADABLE, load_stretches
 from .schema import AT_PLACES, DELAYED, HAS_SKIPS, HELD
 from .transaction import Transaction
 
@@ -63,7 +63,7 @@ def release_dead(tx: Transaction, dead: Collection[str]) -> None:
 def find_clock_jumped(tx: Transaction) -> tuple[list[int], int]:
     """The places of the schedules that must return from a false future, and how many were looked at to find them."""
     rows = tx.rows(_FAR_AHEAD)
-    jumped = [row.place for row in rows if any(start <= tx.now < end for start, _, end in row.past_stretches())]
+    jumped = [row.place for row in rows if any(s.start <= tx.now < s.end for s in load_stretches(row.stretches))]
     return jumped, len(rows)
 
 

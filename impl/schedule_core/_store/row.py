@@ -187,7 +187,7 @@ class Row:
         newest = times[0]
         self.owe([Occurrence(time, time + self.spread_by) for time in times])
         if newest > first:
-            self._remember(Stretch(self.previous_at, first, newest))
+            self.stretches = with_stretch(self.stretches, Stretch(self.previous_at, first, newest))
         self.set_next(timing.following(first, max(newest, twin)))
         self.previous_at, self.high_water = newest, max(self.high_water, now)
         return times
@@ -249,22 +249,26 @@ class Row:
         self.claimed_by = self.claimed_at = self.lease_until = self.timed_at = self.moved_from = None
         self.stopping = self.abandoned = self.unconfirmed = 0
 
-    # The way back from a false future
 
-    def past_stretches(self) -> list[Stretch]:
-        try:
-            return [Stretch(*map(int, stretch)) for stretch in json.loads(self.stretches)] if self.stretches else []
-        except UNREADABLE:
-            return []  # damage here must not stop the schedule, let alone every poll
+# The way back from a false future
 
-    def set_stretches(self, stretches: list[Stretch]) -> None:
-        self.stretches = str(list(map(list, stretches))) if stretches else None
 
-    def _remember(self, stretch: Stretch) -> None:
-        kept = self.past_stretches()
-        if len(kept) >= STRETCHES:
-            kept = sorted(kept, key=lambda old: old.end - old.start, reverse=True)[: STRETCHES - 1]
-        self.set_stretches([*sorted(kept), stretch])
+def load_stretches(stored: str | None) -> list[Stretch]:
+    try:
+        return [Stretch(*map(int, stretch)) for stretch in json.loads(stored)] if stored else []
+    except UNREADABLE:
+        return []  # damage here must not stop the schedule, let alone every poll
+
+
+def dump_stretches(stretches: list[Stretch]) -> str | None:
+    return str(list(map(list, stretches))) if stretches else None
+
+
+def with_stretch(stored: str | None, stretch: Stretch) -> str | None:
+    kept = load_stretches(stored)
+    if len(kept) >= STRETCHES:
+        kept = sorted(kept, key=lambda old: old.end - old.start, reverse=True)[: STRETCHES - 1]
+    return dump_stretches([*sorted(kept), stretch])
 
 
 COLUMNS = tuple(column.name for column in fields(Row) if column.init)

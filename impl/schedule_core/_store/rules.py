@@ -13,7 +13,7 @@ from .._model.outcomes import Abandoned, Completed, Failed, Interrupted, Outcome
 from .._model.timing import load_timing
 from .._model.zones import data_release
 from . import delays
-from .row import BACKLOG, UNREADABLE, Occurrence, Row
+from .row import BACKLOG, UNREADABLE, Occurrence, Row, dump_stretches, load_stretches
 
 CORRECTION = 3 * 3_600_000  # a longer rewind is a correction, as it is for cron
 SUSPICION = 5  # lost leases in a row, after which a schedule may be what kills its workers
@@ -283,7 +283,7 @@ def notice_rewind(row: Row, now: int) -> Entry | None:
             entry = Entry("rewind", {"reason": "retry_delay", "retry_at": row.delayed_until})
     if row.high_water is None or row.high_water - now <= CORRECTION or row.finished:
         return entry
-    stretches = row.past_stretches()
+    stretches = load_stretches(row.stretches)
     for start, first, end in stretches:
         if start <= now < end:
             entry = Entry("rewind", {"reason": "false_future", "replaces": row.scheduled_at})
@@ -292,7 +292,7 @@ def notice_rewind(row: Row, now: int) -> Entry | None:
             with suppress(*UNREADABLE):
                 if row.timing.cron is not None:  # nothing says by which zone data `first` was found
                     row.zone_data, row.utc_offset = 0, None
-                row.set_stretches([old for old in stretches if old.end <= now])
+                row.stretches = dump_stretches([old for old in stretches if old.end <= now])
                 row.aim()
             break
     return entry
