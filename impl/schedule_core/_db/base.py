@@ -18,6 +18,7 @@ class Mode(Enum):
     READ = "each statement sees what is committed"
     SNAPSHOT = "all statements see one moment"
     WRITE = "may be synced later, where losing it only repeats a run"
+    URGENT = "like WRITE, and work is waiting for it, so no upkeep may come first"
     DURABLE = "survives power loss once committed"
 
 

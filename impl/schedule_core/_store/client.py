@@ -42,7 +42,8 @@ class Client:
             return self._poll(request, for_worker=True)
         if request.free or request.renew is not None:
             self._enrol()
-        receipt = self._store.run(Mode.WRITE, partial(self._exchange, request), for_worker=True, at=request.at)
+        mode = Mode.URGENT if request.free and not request.reports else Mode.WRITE
+        receipt = self._store.run(mode, partial(self._exchange, request), for_worker=True, at=request.at)
         if request.leave:
             self._seen_at = None
         return receipt

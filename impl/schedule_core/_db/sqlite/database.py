@@ -102,9 +102,7 @@ class SQLite(Database):
                 self._turns.retry_while_busy(connection.attach_to_wal, deadline)
 
     def session(self, mode: Mode, *, for_worker: bool = False) -> AbstractContextManager[Session]:
-        if mode is Mode.WRITE or mode is Mode.DURABLE:
-            return self._write(durable=mode is Mode.DURABLE)
-        return self._read()
+        return self._read() if mode is Mode.READ or mode is Mode.SNAPSHOT else self._write(mode)
 
     @contextmanager
     def _read(self) -> Iterator[Session]:
@@ -120,10 +118,12 @@ class SQLite(Database):
                 connection.rollback()
 
     @contextmanager
-    def _write(self, *, durable: bool) -> Iterator[Session]:
-        deadline, turns = monotonic() + PATIENCE, self._turns
+    def _write(self, mode: Mode) -> Iterator[Session]:
+        deadline, turns, durable = monotonic() + PATIENCE, self._turns, mode is Mode.DURABLE
         turns.take(deadline)
         try:
+            if mode is not Mode.URGENT:
+                self._checkpointer.before_write()
             with self._connection(deadline) as connection:
                 if connection.durable is not durable:
                     level = "FULL" if durable else "NORMAL"

@@ -37,16 +37,19 @@ class Checkpointer:
         self._lock = threading.Lock()  # guards starting the thread, and its decision to end
         self._thread: threading.Thread | None = None
         self._wake = threading.Event()
-        self._writes, self._measured_at = 0, 0.0
+        self._writes, self._measured_after, self._measured_at = 0, 0, 0.0
         self._emptied_size = 0  # the size of the WAL at the last checkpoint, if it has not shrunk since
         self._settled: tuple[int, int] | None = None  # the WAL's state when all of it was last in the file
         _checkpointers.add(self)
 
+    def before_write(self) -> None:
+        """Before and not after, since the commit that follows a checkpoint has to sync the WAL's new header."""
+        # Not every time: a page that is rewritten meanwhile has to be moved only once.
+        if self._writes >= self._measured_after + 16 or monotonic() > self._measured_at + 0.5:
+            self.empty_if_long()
+
     def after_commit(self) -> None:
         self._writes += 1
-        # Not at every commit: a page that is rewritten meanwhile has to be moved only once.
-        if self._writes % 16 == 0 or monotonic() > self._measured_at + 0.5:
-            self.empty_if_long()
         self._start()
 
     def before_application_commit(self) -> None:
@@ -63,7 +66,7 @@ class Checkpointer:
     def empty_if_long(self, wait: float = 0) -> None:
         if self._is_long():
             self._empty(wait)
-        self._measured_at = monotonic()
+        self._measured_after, self._measured_at = self._writes, monotonic()
 
     def flush(self) -> None:
         """End the thread, and do now what it was waiting to do."""
