@@ -22,6 +22,7 @@ from ._monitor import Monitor
 from ._runtime.clock import Clock
 from ._store import claim, declared, edit, listing, log, prune, read, rules, sets
 from ._store.queues import set_queue
+from ._store.sharing import SharedCommits
 from ._store.store import Store
 from ._worker.executor import Caller, Executor, is_async
 from ._worker.thread_pool import ThreadPool
@@ -73,6 +74,7 @@ class ScheduleRegistry(Monitor):
             if error.code is ErrorCode.STORE_BUSY:  # what opens lazily may do so inside its caller's own transaction
                 error.add_note("A new store cannot be made during your own transaction: use it once at start-up.")
             raise
+        self._shared_commits = SharedCommits(self._store)
         if age is not None:
             options = options._replace(retention=prune.Retention(self._store, age, creator))
         self._worker = Worker(self._store, options, served)
@@ -115,6 +117,8 @@ class ScheduleRegistry(Monitor):
         given = {name: value for name, value in locals().items() if value is not None and name in _ARGUMENTS}
         item = define(self._min_interval, **given | {"queue": queue})
         check_requeue(requeue)
+        if key is None and connection is None and not self._store.has_hook:  # a hook is called on the caller's thread
+            return self._shared_commits.create(item)
         return self._edit(connection, lambda tx: edit.create(tx, [item], requeue)[0])
 
     def create_many(self, items: Iterable[Mapping[str, Any]], *, connection: Any = None) -> builtins.list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from .._model.checks import compact
 from .._model.records import COLUMNS, ScheduleRecord, Stats, Status
 from .._model.times import MS
 from .schema import DELAYED, HELD, NOT_DISPATCHED, READY_AT, WAITING, array
@@ -29,6 +30,12 @@ _OVERDUE_UNREADY = (
 def get(tx: Transaction, reference: Reference) -> ScheduleRecord | None:
     found = tx.arrays(f"SELECT {RECORD} FROM {named(reference)}", reference=reference)
     return ScheduleRecord(found[0], tx.now) if found else None
+
+
+def get_many(tx: Transaction, ids: Sequence[int]) -> list[ScheduleRecord]:
+    """By id."""
+    found = tx.unordered(f"SELECT {RECORD} AS line FROM schedules WHERE id ${{AMONG ids}}", ids=compact(ids))
+    return [ScheduleRecord(values, tx.now) for values in sorted(found)]
 
 
 def stats(tx: Transaction) -> Stats:

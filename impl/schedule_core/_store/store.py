@@ -47,6 +47,10 @@ class Store:
             self.database.close()
             raise
 
+    @property
+    def has_hook(self) -> bool:
+        return self._on_event is not None
+
     def read(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self.run(Mode.READ, lambda tx: work(tx, *args, **kwargs))
 

@@ -1,0 +1,76 @@
+"""Creates that arrive together share a commit, and each caller still gets its own answer."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from schedule_core import ScheduleError
+from schedule_core._db.base import Mode
+from tests.rigs.stores import eventually
+
+CALLERS = 6
+
+
+@pytest.fixture
+def together(reg, monkeypatch):
+    """Makes creates that all arrive before the first has its transaction. Returns their futures."""
+    monkeypatch.setattr("schedule_core._store.sharing._LONGEST_WAIT", 600)
+    database, arrived = reg._store.database, threading.Event()
+    session = database.session
+
+    def create_all(definitions, *, before_commit=lambda: None, after_commit=lambda: None):
+        @contextmanager
+        def held_back(mode, **options):
+            if mode is Mode.DURABLE:
+                arrived.wait(60)
+            with session(mode, **options) as opened:
+                yield opened
+                before_commit() if mode is Mode.DURABLE else None
+            after_commit() if mode is Mode.DURABLE else None
+
+        monkeypatch.setattr(database, "session", held_back)
+        futures = [threads.submit(reg.create, **each) for each in definitions]
+        eventually(lambda: len(reg._shared_commits._waiting) == len(definitions) - 1)
+        arrived.set()
+        return futures
+
+    with ThreadPoolExecutor(CALLERS) as threads:
+        yield create_all
+
+
+def reminders():
+    return [{"prompt": f"p{n}", "after": n} for n in range(CALLERS)]
+
+
+def test_they_take_one_commit_and_none_returns_before_it(reg, together):
+    commits, reached, go_on = [], threading.Event(), threading.Event()
+    futures = together(
+        reminders(), before_commit=lambda: (reached.set(), go_on.wait(60)), after_commit=lambda: commits.append(1)
+    )
+    assert reached.wait(60) and reg.list() == []
+    assert not any(future.done() for future in futures)
+    go_on.set()
+    records = [future.result(60) for future in futures]
+    assert [rec.prompt for rec in records] == [each["prompt"] for each in reminders()]
+    assert (sorted(records, key=lambda rec: rec.id), commits) == (reg.list(), [1])
+
+
+@pytest.mark.parametrize("position", [0, 3])
+def test_one_that_is_refused_affects_no_other(reg, together, position):
+    definitions = reminders()
+    definitions[position] = {"prompt": "past", "at": "2020-01-01T00:00:00Z"}
+    futures = together(definitions)
+    assert isinstance(futures.pop(position).exception(60), ValueError)
+    assert sorted(future.result(60).id for future in futures) == [rec.id for rec in reg.list()]
+    assert sorted(rec.prompt for rec in reg.list()) == [f"p{n}" for n in range(CALLERS) if n != position]
+
+
+def test_when_the_answer_to_the_commit_is_lost_all_are_told_and_none_is_stored_twice(reg, together):
+    def lose_the_answer():
+        raise ScheduleError("store_error", "the connection was lost")
+
+    futures = together(reminders(), after_commit=lose_the_answer)
+    assert [future.exception(60).code for future in futures] == ["store_error"] * CALLERS
+    assert len(reg.list()) == CALLERS
