@@ -43,17 +43,33 @@ class Bench:
 
         rates = in_turn(
             self.rounds,
-            once=ours("once"),
-            huey=lambda: fresh("peers.huey_drain", self.new("peers.huey_create", COUNT, False), COUNT)["rate"],
-            scattered=ours("scattered"),
-            every=ours("every"),
-            cron=ours("cron"),
-            asyncio=ours("once", "ours.drain_async"),
+            huey=lambda: self._huey_drain(COUNT),
+            tasks=lambda: fresh("ours.drain_tasks", self.new("ours.fill_tasks", COUNT), COUNT)["rate"],
+            asyncio=ours("scattered", "ours.drain_async"),
+            **{rule: ours(rule) for rule in ("scattered", "ordered", "every", "cron")},
         )
-        self.row("Drain 100,000 overdue", rates["once"], "huey", rates["huey"], "/s")
-        self.row("The same, due in random order", rates["scattered"], "huey", rates["huey"], "/s")
-        for kind in ("every", "cron", "asyncio"):
-            self.row(f"The same, {kind}", rates[kind], "our one-shots", rates["once"], "/s", plotted=False)
+        measures = {
+            "scattered": "Drain 100,000, due in random order",
+            "tasks": "The same, as typed tasks",
+            "asyncio": "The same, under asyncio",
+            "every": "The same, recurring by `every`",
+            "cron": "The same, recurring by cron",
+            "ordered": "Drain 100,000, due in order",
+        }
+        for kind, measure in measures.items():
+            self.row(measure, rates[kind], "huey", rates["huey"], "/s", plotted=kind not in ("asyncio", "every"))
+
+    def million(self):
+        count = 1_000_000
+        rates = in_turn(
+            self.rounds,
+            ours=lambda: fresh("ours.drain", self.new("ours.fill", count), count)["rate"],
+            huey=lambda: self._huey_drain(count),
+        )
+        self.row("Drain 1,000,000, due in random order", rates["ours"], "huey", rates["huey"], "/s", plotted=False)
+
+    def _huey_drain(self, count):
+        return fresh("peers.huey_drain", self.new("peers.huey_create", count, False), count)["rate"]
 
     def lateness(self):
         found = in_turn(
@@ -72,13 +88,33 @@ class Bench:
 
     def create(self):
         rates = in_turn(
-            self.rounds * 2 + 1,
-            one=lambda: fresh("ours.create", self.new(), 10_000),
-            huey=lambda: fresh("peers.huey_create", self.new(), 10_000),
+            self.rounds,
+            one=lambda: fresh("ours.create", self.new(), 8_000),
+            huey=lambda: fresh("peers.huey_create", self.new(), 8_000),
+            threads=lambda: fresh("ours.create", self.new(), 8_000, 16),
+            huey_threads=lambda: fresh("peers.huey_create", self.new(), 8_000, True, 16),
+            coroutines=lambda: fresh("ours.create_async", self.new(), 8_000, 500),
             many=lambda: fresh("ours.create_many", self.new(), COUNT),
         )
         self.row("One synced create", rates["one"], "huey", rates["huey"], "/s")
-        self.row("create_many", rates["many"], "huey", rates["huey"], "/s")
+        for kind, count in ("threads", 16), ("coroutines", 500):
+            self.row(f"Synced creates, {count} {kind}", rates[kind], "huey, 16 threads", rates["huey_threads"], "/s")
+        self.row("create_many, random order", rates["many"], "huey", rates["huey"], "/s")
+
+    def crowds(self):
+        print("\n| at a light load | CPU for a job | without the crowd | ratio |\n|---|---|---|---|")
+        for measure, function, size, least in (
+            ("A worker that serves 500 queues", "crowds.queues", 500, 1),
+            ("32 workers on one file", "crowds.workers", 32, 1),
+            ("10,000 coroutines in flight", "crowds.coroutines", 10_000, 0),
+        ):
+            costs = in_turn(
+                self.rounds,
+                crowded=lambda f=function, n=size: fresh(f, self.new(), n),
+                alone=lambda f=function, n=least: fresh(f, self.new(), n),
+            )
+            ratio = costs["crowded"] / costs["alone"]
+            cells(measure, *(f"{figure(cost)} ms" for cost in costs.values()), f"{figure(ratio)}x")
 
     def startup(self):
         def importing(modules):
@@ -197,7 +233,7 @@ def cells(*texts):
 
 
 AGAINST_PEERS = ("drain", "lateness", "create", "startup", "idle", "postgres")
-EXPERIMENTS = (*AGAINST_PEERS, "cold", "timers", "dst", "growth")
+EXPERIMENTS = (*AGAINST_PEERS, "million", "crowds", "cold", "timers", "dst", "growth")
 
 
 def main():

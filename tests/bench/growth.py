@@ -50,6 +50,8 @@ def calls(db, size):
         costs = {name: _timed(action, DUE) for name, action in actions.items()}
         assert len(made) == DUE and not held and not registry.list(status="overdue")
         costs["open"] = _timed(lambda: ScheduleRegistry(db).dispose(), 20)
+        costs |= {name: _timed(getattr(registry, name), 20) for name in ("health", "runs", "queues", "workers")}
+        costs["prune, with nothing to do"] = _timed(lambda: registry.prune(older_than="100d"), 3)
         costs["stats"] = _timed(registry.stats, 3)
     return costs
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PAYLOAD = "x" * 100
@@ -46,12 +47,13 @@ def median(values):
 
 
 class Tally:
-    """A handler that does nothing but count, and note how late it is when it is told the due time."""
+    """A handler that checks its payload and counts, and notes how late it is when it is told the due time."""
 
     def __init__(self, expected):
         self.expected, self.calls, self.all_done = expected, [], threading.Event()
 
-    def __call__(self, due=None):
+    def __call__(self, payload, due=None):
+        assert payload == PAYLOAD
         self.calls.append(None if due is None else time.time() - due)
         if len(self.calls) >= self.expected:
             self.all_done.set()
@@ -70,6 +72,17 @@ def rate(count, action):
     began = time.perf_counter()
     action()
     return count / (time.perf_counter() - began)
+
+
+def shared_rate(count, threads, call):
+    """How many times a second it is called, by this many threads together."""
+
+    def share(_):
+        for _ in range(count // threads):
+            call()
+
+    with ThreadPoolExecutor(threads) as pool:
+        return rate(count, lambda: list(pool.map(share, range(threads))))
 
 
 def peak_memory():

@@ -12,18 +12,23 @@ from .harness import PAYLOAD, Tally, rate
 
 DAY = 86_400
 RULES = {
-    "once": lambda n: {"after": 1 + n / 1000},
-    "scattered": lambda n: {"after": 1 + n * 7919 % 100_003 / 1000},  # due in an order unrelated to creation
-    "every": lambda n: {"every": DAY + n // 1000},
+    "ordered": lambda n: {"after": 1 + n / 1000},
+    "scattered": lambda n: {"after": 1 + scatter(n) / 10_000},
+    "every": lambda n: {"every": DAY + scatter(n) // 10_000},
     # Thousands of distinct lines and zones, so that no cache flatters the figure.
     "cron": lambda n: {
-        "cron": f"{n // 70 % 60} {n // 4200 % 24} * * *",
-        "time_zone": ("Asia/Tokyo", "Europe/Berlin")[n % 7 % 2],
+        "cron": f"{scatter(n) % 60} {scatter(n) // 60 % 24} * * *",
+        "time_zone": ("Asia/Tokyo", "Europe/Berlin")[n % 2],
     },
 }
 
 
-def fill(db, overdue, waiting=0, rule="once"):
+def scatter(n):
+    """Below about a million, and in an order unrelated to that of `n`."""
+    return n * 618_034 % 1_000_003
+
+
+def fill(db, overdue, waiting=0, rule="scattered"):
     """Store schedules that fell due while no worker was running, and others that are far from due."""
     with ScheduleRegistry(db, now=lambda: time.time() - 3.5 * DAY) as registry:
         registry.create_many({"prompt": "work", "payload": PAYLOAD, "after": 400 * DAY} for _ in range(waiting))
@@ -40,7 +45,7 @@ def _check_recorded(db, count):
 
 def drain(db, count):
     tally, began = Tally(count), time.perf_counter()
-    with ScheduleRegistry(db, executor=lambda record: tally()):
+    with ScheduleRegistry(db, executor=lambda record: tally(record.payload)):
         tally.wait()
     seconds, memory = time.perf_counter() - began, harness.peak_memory()  # dispose has recorded every outcome
     _check_recorded(db, count)
@@ -53,7 +58,7 @@ def drain_async(db, count):
     tally, registry = Tally(count), schedule_core.AsyncScheduleRegistry
 
     async def execute(record):
-        tally()
+        tally(record.payload)
 
     async def main():
         async with registry(db, executor=execute):
@@ -64,10 +69,42 @@ def drain_async(db, count):
     return {"rate": measured}
 
 
+def _application(db, tally, **options):
+    from schedule_core.tasks import Scheduler
+
+    app = Scheduler(db, **options)
+
+    @app.task(name="work")
+    def work(payload: str) -> None:
+        tally(payload)
+
+    return app, work
+
+
+def fill_tasks(db, count):
+    """One task enqueued through its interface, then copied."""
+    app, work = _application(db, None, now=lambda: time.time() - DAY)
+    model = work.enqueue(PAYLOAD)
+    same = {name: getattr(model, name) for name in ("prompt", "payload", "queue", "created_by", "max_attempts")}
+    app.registry.create_many(same | RULES["scattered"](n) for n in range(count - 1))
+
+
+def drain_tasks(db, count):
+    app, _ = _application(db, tally := Tally(count))
+
+    def work():
+        with app:
+            tally.wait()
+
+    measured = rate(count, work)
+    _check_recorded(db, count)
+    return {"rate": measured}
+
+
 def share_of_drain(db, start):
     """One of several workers. Returns how many it ran, and when it saw that all were recorded."""
     tally = Tally(0)
-    with ScheduleRegistry(db, executor=lambda record: tally(), autostart=False) as registry:
+    with ScheduleRegistry(db, executor=lambda record: tally(record.payload), autostart=False) as registry:
         time.sleep(start - time.time())
         registry.start()
         seen = -1
@@ -78,7 +115,9 @@ def share_of_drain(db, start):
 
 def lateness(db, count, spacing):
     tally = Tally(count)
-    with ScheduleRegistry(db, executor=lambda record: tally(record.scheduled_at.timestamp())) as registry:
+    with ScheduleRegistry(
+        db, executor=lambda record: tally(record.payload, record.scheduled_at.timestamp())
+    ) as registry:
         registry.create_many({"prompt": "work", "payload": PAYLOAD, "after": 1 + n * spacing} for n in range(count))
         tally.wait()
     return tally.lateness()
@@ -86,7 +125,7 @@ def lateness(db, count, spacing):
 
 def lateness_from_elsewhere(db, count, spacing):
     tally = Tally(count)
-    with ScheduleRegistry(db, executor=lambda record: tally(record.scheduled_at.timestamp())):
+    with ScheduleRegistry(db, executor=lambda record: tally(record.payload, record.scheduled_at.timestamp())):
         harness.fresh("ours.create_just_ahead", db, count, spacing)
         tally.wait()
     return tally.lateness()
@@ -99,15 +138,30 @@ def create_just_ahead(db, count, spacing):
             time.sleep(spacing)
 
 
-def create(db, count):
+def create(db, count, threads=1):
     with ScheduleRegistry(db) as registry:
-        measured = rate(count, lambda: [registry.create("work", after=DAY, payload=PAYLOAD) for _ in range(count)])
+        measured = harness.shared_rate(count, threads, lambda: registry.create("work", after=DAY, payload=PAYLOAD))
         assert registry.stats().counts["scheduled"] == count
     return measured
 
 
+def create_async(db, count, together):
+    import asyncio
+
+    async def main():
+        async with schedule_core.AsyncScheduleRegistry(db) as registry:
+            began = time.perf_counter()
+            for _ in range(count // together):
+                await asyncio.gather(*(registry.create("work", after=DAY, payload=PAYLOAD) for _ in range(together)))
+            measured = count / (time.perf_counter() - began)
+            assert (await registry.stats()).counts["scheduled"] == count
+        return measured
+
+    return asyncio.run(main())
+
+
 def create_many(db, count):
-    items = [{"prompt": "work", "after": DAY + n, "payload": PAYLOAD} for n in range(count)]
+    items = [{"prompt": "work", "after": DAY + scatter(n), "payload": PAYLOAD} for n in range(count)]
     with ScheduleRegistry(db) as registry:
         measured = rate(count, lambda: registry.create_many(items))
         assert registry.stats().counts["scheduled"] == count
@@ -122,7 +176,7 @@ def first_call(db, mark_first=False):
     if mark_first:
         with sqlite3.connect(db) as connection:
             connection.execute("UPDATE schedules SET last_error = 'overdue' WHERE scheduled_at <= ?", [began * 1000])
-    with ScheduleRegistry(db, executor=lambda record: tally(began)):
+    with ScheduleRegistry(db, executor=lambda record: tally(record.payload, began)):
         tally.wait()
     return tally.calls[0] * 1e3
 
@@ -145,7 +199,7 @@ def takeover(db):
     fill(db, 1)
     victim, tally = harness.launch("ours.hang", db), Tally(1)
     victim.stdout.readline()
-    with ScheduleRegistry(db, executor=lambda record: tally(killed)):
+    with ScheduleRegistry(db, executor=lambda record: tally(record.payload, killed)):
         time.sleep(0.02)  # the worst moment: just after the survivor's poll
         killed = time.time()
         victim.kill()
@@ -161,7 +215,7 @@ def timer_design(db, design, waiting, count, spacing):
     step, tally, stepped = [0], Tally(count), Tally(1)
 
     def execute(record):
-        stepped(step_at) if record.prompt == "far" else tally(record.scheduled_at.timestamp())
+        stepped(PAYLOAD, step_at) if record.prompt == "far" else tally(PAYLOAD, record.scheduled_at.timestamp())
 
     def poll():
         while True:

@@ -16,12 +16,12 @@ def _huey(db, **options):
     from huey import SqliteHuey
 
     huey = SqliteHuey(filename=db, **options)
-    return huey, huey.task(name="work")(lambda payload: tally())
+    return huey, huey.task(name="work")(lambda payload: tally(payload))
 
 
-def huey_create(db, count, synced=True):
+def huey_create(db, count, synced=True, threads=1):
     huey, work = _huey(db, **({} if synced else {"fsync": False}))
-    measured = rate(count, lambda: [work(PAYLOAD) for _ in range(count)])
+    measured = harness.shared_rate(count, threads, lambda: work(PAYLOAD))
     assert huey.pending_count() == count
     return measured
 
@@ -36,7 +36,7 @@ def huey_drain(db, count):
 
 
 def apscheduler_job(payload, due):
-    tally(due)
+    tally(payload, due)
 
 
 def _apscheduler(db):
@@ -129,7 +129,7 @@ def pgqueuer_share_of_drain(url, start):
 
         @manager.entrypoint("work")
         async def handle(job):
-            tally()
+            tally(job.payload.decode())
 
         time.sleep(start - time.time())
         await manager.run(batch_size=500, mode=QueueExecutionMode.drain)
