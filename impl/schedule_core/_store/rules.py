@@ -367,7 +367,9 @@ def _fit_to_its_end(row: Row, now: int) -> None:
     """A rule that had ended goes on along its grid. Nothing after its new end may come, or come back."""
     assert row.previous_at is not None
     start, until = row.timing.start, row.timing.until
-    row.set_stretches([stretch for stretch in row.past_stretches() if until is None or stretch.first <= until])
+    row.stretches = dump_stretches(
+        [old for old in load_stretches(row.stretches) if until is None or old.first <= until]
+    )
     if row.next_at is None:
         anchor = row.previous_at if start is None else start
         row.set_next(row.timing.following(anchor, max(now, row.previous_at, anchor - 1)))
