@@ -17,7 +17,7 @@ from ._model.monitoring import (
 )
 from ._model.outcomes import Done, GiveUp, Retry, Snooze, Stopping
 from ._model.passwords import hide_passwords
-from ._model.previews import preview
+from ._model.previews import check_schedule, preview
 from ._model.records import Action, Event, JobSpec, Rule, ScheduleRecord, Stats, Status
 from ._model.sets import Change
 from ._model.times import parse_duration
@@ -54,6 +54,7 @@ __all__ = [
     "Stopping",
     "Violation",
     "WorkerRecord",
+    "check_schedule",
     "copy",
     "find_zone",
     "hide_passwords",

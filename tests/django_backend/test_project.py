@@ -145,7 +145,8 @@ def test_the_tables_belong_to_the_role_and_schema_that_the_project_assumes(proje
 
 @on_sqlite
 def test_system_checks_name_each_mistake_without_opening_the_database(project):
-    project.manage("check")
+    over = {"task": "shop.tasks.echo", "every": 9, "until": "2001-01-01T00:00:00Z"}
+    project.manage("check", TASKS=tasks_setting(recurring={"over": over}))
     mistakes = {
         "unknown option 'retries'": {"retries": 3},
         "'other', which is not in DATABASES": {"database": "other"},
@@ -156,6 +157,10 @@ def test_system_checks_name_each_mistake_without_opening_the_database(project):
         "'schedule' is unknown": {"recurring": {"c": {"task": "shop.tasks.echo", "schedule": 9}}},
         'one of "cron" and "every"': {"recurring": {"d": {"task": "shop.tasks.echo"}}},
         "'e' in TASKS: .*'item'": {"recurring": {"e": {"task": "shop.tasks.order", "every": 9}}},
+        "in TASKS, backoff 'soon' is not a duration": {"backoff": "soon"},
+        "in TASKS, retention 'ever' is not a duration": {"retention": "ever"},
+        '"packages" must be a list': {"packages": None},
+        "'f' in TASKS: catch_up": {"recurring": {"f": {"task": "shop.tasks.echo", "every": 9, "catch_up": True}}},
         'write "recurring"': {"recurring": ["shop.tasks.echo"]},
     }
     backends = {message: tasks_setting(**options)["default"] for message, options in mistakes.items()}

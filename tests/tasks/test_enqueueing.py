@@ -8,8 +8,9 @@ from decimal import Decimal
 import psycopg
 import pytest
 
-from schedule_core import JobSpec
+from schedule_core import JobSpec, ScheduleError
 from schedule_core.tasks import Done, GiveUp, Retry, Scheduler, current_run
+from tests.rigs.driving import be_impatient
 from tests.scenarios.kit import DAY, HOUR, refused, t
 
 
@@ -89,6 +90,21 @@ def test_a_call_is_part_of_the_applications_transaction(app, db, store, clock, c
     assert calls == ["kept"]
 
 
+def test_a_first_use_inside_a_transaction_on_a_new_file_says_what_to_do(tmp_path, monkeypatch):
+    be_impatient(monkeypatch)
+    app = Scheduler(tmp_path / "new.db")
+    task = app.task(name="note")(lambda: None)
+    with closing(sqlite3.connect(tmp_path / "new.db")) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        with pytest.raises(ScheduleError, match="use it once at start-up"):
+            task.using(connection=connection).enqueue()
+        connection.rollback()
+        app.registry.stats()
+        connection.execute("BEGIN IMMEDIATE")
+        assert task.using(connection=connection).enqueue().id == "sch-1"
+    app.close()
+
+
 def test_what_a_task_returns_is_its_result_and_what_it_raises_is_its_outcome(app, clock):
     answers = [{"total": Decimal("1.50")}, "retry", Done(t(0), "said"), object(), GiveUp("no"), asyncio.sleep(0)]
     task = app.task(name="answer", max_attempts=1)(lambda n: answers[n])
@@ -152,7 +168,15 @@ def test_mistakes_are_refused_with_their_cause(app, store):
     for mistake, code, words in [
         (lambda: task.using(max_attemps=1), "invalid_rule", "use max_attempts"),
         (lambda: task.enqueue(after=5), "invalid_rule", "using(after=...).enqueue"),
-        (lambda: Scheduler("x", drain="soon"), "invalid_rule", "'soon' is not a duration"),
+        (lambda: Scheduler("x", drain="soon"), "invalid_rule", "drain 'soon' is not a duration"),
+        (lambda: Scheduler("x", drain=-1), "invalid_rule", "drain must be zero or more"),
+        (lambda: app.run_forever(drain="soon"), "invalid_rule", "drain 'soon'"),
+        (lambda: app.task(max_retries=3)(print), "invalid_rule", "use max_attempts"),
+        (lambda: task.using(countdown=3), "invalid_rule", "use after"),
+        (lambda: app.task(name="late", backoff="soon")(print), "invalid_rule", "late: backoff 'soon'"),
+        (lambda: app.task(name="late", debounce="soon")(print), "invalid_rule", "late: debounce 'soon'"),
+        (lambda: app.task(name="never", max_attempts=0)(print), "invalid_rule", "never: max_attempts"),
+        (lambda: app.task(Scheduler.sweep), "invalid_rule", "Scheduler.sweep is a method"),
         (lambda: task.using(debounce=1).enqueue(), "invalid_rule", "needs a key"),
         (lambda: task.using(debounce=1, key="k", after=1).enqueue(), "invalid_selector", "debounce"),
         (lambda: task.using(key="nightly").enqueue(), "invalid_rule", "the recurring task nightly's"),

@@ -1,4 +1,4 @@
-"""The times at which a rule would run."""
+"""What can be told without a store: whether a schedule is sound, and when a rule would run."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -6,12 +6,18 @@ from typing import Any, Unpack
 
 from .._runtime.clock import Clock
 from .checks import check_names, whole_number
-from .definition import RuleArguments
+from .definition import Arguments, RuleArguments, define
 from .errors import InputError
 from .times import Duration, duration, to_datetime
 from .timing import parse_timing
 
 MAX_COUNT = 10_000
+
+
+def check_schedule(*, min_interval: Duration = 300, **arguments: Unpack[Arguments]) -> None:
+    """Refuse what `create` would refuse at any time, and in any store."""
+    check_names(arguments, Arguments.__annotations__)
+    define(duration(min_interval, "min_interval", least=0), **arguments)
 
 
 def preview(

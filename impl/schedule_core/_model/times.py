@@ -57,9 +57,9 @@ def in_range(ms: int, name: str) -> int:
     return ms
 
 
-def parse_duration(text: str) -> timedelta:
-    """Read text like `90`, `10m`, `1h30m` or `2 days`, as every argument that takes a duration does."""
-    return MS * duration(text, "the value", least=0)
+def parse_duration(text: Duration, name: str = "the value") -> timedelta:
+    """Read text like `90`, `10m`, `1h30m` or `2 days`, as every duration is read. `name` is for errors."""
+    return MS * duration(text, name, least=0)
 
 
 def duration(value: object, name: str, *, least: int | None = 1) -> int:

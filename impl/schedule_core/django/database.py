@@ -12,7 +12,7 @@ from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 
-from .. import ScheduleError, ScheduleRegistry
+from .. import InputError, ScheduleError, ScheduleRegistry
 
 MIN_INTERVAL = 1  # seconds
 # What Django or psycopg takes out of a database's OPTIONS. The rest is for libpq.
@@ -44,6 +44,8 @@ def open_registry(alias: str, **options: Any) -> ScheduleRegistry:
     """It makes no tables: on SQLite, that would wait for the very transaction that is enqueuing."""
     try:
         return ScheduleRegistry(location(alias), create=False, min_interval=MIN_INTERVAL, **options)
+    except InputError:
+        raise
     except ScheduleError as error:
         error.add_note(
             'If the tables are missing, have "schedule_core.django" in INSTALLED_APPS, and run manage.py migrate'

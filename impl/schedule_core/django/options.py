@@ -1,11 +1,13 @@
 """A backend's OPTIONS."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
+
+from .. import InputError, check_schedule, parse_duration
 
 LIMITS = ("max_attempts", "backoff", "timeout", "max_lateness")
 
@@ -36,6 +38,14 @@ class Options:
         entries = options.recurring
         if not isinstance(entries, Mapping) or not all(isinstance(each, Mapping) for each in entries.values()):
             raise ImproperlyConfigured('in TASKS, write "recurring": {"a name": {"task": ..., "cron": ...}}')
+        if not isinstance(options.packages, Collection) or not all(isinstance(each, str) for each in options.packages):
+            raise ImproperlyConfigured('in TASKS, "packages" must be a list of names')
+        try:
+            check_schedule(prompt="any task", after=0, **options.limits)
+            if options.retention is not None:
+                parse_duration(options.retention, "retention")
+        except InputError as error:
+            raise ImproperlyConfigured(f"in TASKS, {error}") from error
         return options
 
     @property

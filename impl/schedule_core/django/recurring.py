@@ -7,13 +7,12 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.tasks.exceptions import InvalidTask
 
-from .. import InputError, preview
+from .. import InputError, check_schedule
 from .calls import Calls
 from .database import MIN_INTERVAL
 from .options import LIMITS, Options
 
-_RULE = ("every", "cron", "time_zone", "start")  # without `until`, which is no mistake once it has passed
-_FOR_CREATE = (*_RULE, "until", "catch_up", "spread", *LIMITS)
+_FOR_CREATE = ("every", "cron", "time_zone", "start", "until", "catch_up", "spread", *LIMITS)
 _KNOWN = ("task", "args", "kwargs", "queue_name", *_FOR_CREATE)
 
 
@@ -22,7 +21,9 @@ def schedules(alias: str, options: Options) -> list[dict[str, Any]]:
     declared = []
     for name, entry in options.recurring.items():
         try:
-            declared.append(_schedule(alias, options, entry) | {"key": name})
+            schedule: dict[str, Any] = _schedule(alias, options, entry) | {"key": name}
+            check_schedule(min_interval=MIN_INTERVAL, **schedule)
+            declared.append(schedule)
         except (InputError, InvalidTask, TypeError) as error:
             raise ImproperlyConfigured(f"the recurring task {name!r} in TASKS: {error}") from error
     return declared
@@ -39,7 +40,6 @@ def _schedule(alias: str, options: Options, entry: Mapping[str, Any]) -> dict[st
     chosen = {name: entry[name] for name in _FOR_CREATE if name in entry}
     if entry.get("cron") is not None:
         chosen.setdefault("time_zone", settings.TIME_ZONE)
-    preview(0, min_interval=MIN_INTERVAL, **{name: chosen[name] for name in _RULE if name in chosen})
     calls = Calls(alias, options.packages)
     task = calls.find(entry["task"]).using(backend=alias, queue_name=entry.get("queue_name"))
     return options.limits | chosen | calls.content(task, args, kwargs)

@@ -5,13 +5,25 @@ from datetime import datetime, timedelta, tzinfo
 from difflib import get_close_matches
 from typing import Any, Literal, TypedDict
 
-from .. import InputError
+from .. import InputError, check_schedule, parse_duration
 
 Duration = float | timedelta | str
 
 _ONCE = {"after", "at", "debounce"}
 _RECURRING = {"every", "cron"}
 _ONLY_RECURRING = {"start", "until", "catch_up", "spread"}
+_APART_FROM_TIME = {"max_attempts", "timeout", "max_lateness", "backoff", "catch_up", "spread"}
+# What other schedulers call our options. By spelling alone, `max_retries` would be taken for `max_lateness`.
+_CALLED_ELSEWHERE = {
+    "after": ("countdown", "delay"),
+    "at": ("eta", "run_date", "run_after", "run_at"),
+    "connection": ("session",),
+    "key": ("id", "job_id", "task_id"),
+    "max_attempts": ("max_retries", "retries", "retry"),
+    "max_lateness": ("expires", "misfire_grace_time"),
+    "spread": ("jitter",),
+    "timeout": ("time_limit", "soft_time_limit"),
+}
 
 
 class Options(TypedDict, total=False):
@@ -45,8 +57,20 @@ class TaskOptions(Options, total=False):
 
 def check_names(given: Iterable[str], known: Iterable[str]) -> None:
     for name in set(given).difference(known):
-        advice = " or ".join(get_close_matches(name, list(known), n=1)) or f"one of {', '.join(known)}"
+        meant = [ours for ours in known if name in _CALLED_ELSEWHERE.get(ours, ())]
+        advice = " or ".join(meant or get_close_matches(name, list(known), n=1, cutoff=0.75))
+        advice = advice or f"one of {', '.join(known)}"
         raise InputError("invalid_rule", f"unknown option {name!r}: use {advice}")
+
+
+def check_values(task: str, options: Mapping[str, Any]) -> None:
+    """Now, or a slip would show only when a request enqueues. A call may yet complete what says when it runs."""
+    try:
+        check_schedule(prompt=task, every="1d", **{name: options[name] for name in options.keys() & _APART_FROM_TIME})
+        if options.get("debounce") is not None:
+            parse_duration(options["debounce"], "debounce")
+    except InputError as error:
+        raise InputError(error.code, f"{task}: {error}") from None
 
 
 def recurs(options: Mapping[str, Any]) -> bool:

@@ -61,13 +61,12 @@ class Scheduler:
         check_names(worker, WorkerOptions.__annotations__)
         if not isinstance(name, str) or not name.strip():
             raise InputError("invalid_rule", f"name must be text that is not blank, not {name!r}")
-        if isinstance(drain, str):  # or a slip would show only at shutdown, and leave the worker running
-            drain = parse_duration(drain)
+        self._drain = parse_duration(drain, "drain")  # or a slip would show only at shutdown
         self._around = list(around) if isinstance(around, Iterable) else [around]
         for each in self._around:
             if not callable(each) or (hasattr(each, "__enter__") and not isinstance(each, type)):
                 raise InputError("invalid_rule", "around must be a function from a run to a new context manager")
-        self.name, self._drain, self._retention, self._worker_options = name.strip(), drain, retention, worker
+        self.name, self._retention, self._worker_options = name.strip(), retention, worker
         self.created_by = f"tasks:{self.name}"
         self._store: dict[str, Any] = {"db": db, "now": now, "min_interval": min_interval, "create": create}
         self._catalog, self._opened = Catalog(), _Opened()
@@ -112,9 +111,9 @@ class Scheduler:
 
     def run_forever(self, drain: Duration | None = None, **options: Unpack[WorkerOptions]) -> None:
         """Run tasks until SIGINT, SIGTERM or `close`."""
-        worker = self._worker(options)
+        drain, worker = self._patience(drain), self._worker(options)
         try:
-            worker.run_forever(self._drain if drain is None else drain)
+            worker.run_forever(drain)
         finally:
             self.close(0)
 
@@ -139,14 +138,14 @@ class Scheduler:
 
     def close(self, drain: Duration | None = None) -> None:
         """Give running tasks `drain` to end, and close the store. Using the scheduler again opens it again."""
-        opened = self._here()
+        drain, opened = self._patience(drain), self._here()
         if opened.async_worker is not None:
             raise InputError("invalid_rule", "this scheduler's worker is on an event loop: await aclose() there")
         if running.get() is not None:  # it cannot wait for the very run that has called it
             threading.Thread(target=Context().run, args=(self.close, drain), daemon=False).start()
             return
         if (worker := opened.worker) is not None:
-            worker.dispose(self._drain if drain is None else drain)
+            worker.dispose(drain)
         with opened.lock:
             registry, async_registry = opened.registry, opened.async_registry
             opened.worker = opened.registry = opened.async_registry = None
@@ -158,10 +157,10 @@ class Scheduler:
             closer.join()
 
     async def aclose(self, drain: Duration | None = None) -> None:
-        opened = self._here()
+        drain, opened = self._patience(drain), self._here()
         if (opening := opened.async_worker) is not None:
             try:
-                await (await opening).dispose(self._drain if drain is None else drain)
+                await (await opening).dispose(drain)
             finally:
                 opened.async_worker = None
         await asyncio.to_thread(self.close, drain)
@@ -197,6 +196,9 @@ class Scheduler:
 
     def __repr__(self) -> str:
         return f"<Scheduler {self.name}, {len(self.tasks)} tasks>"
+
+    def _patience(self, drain: Duration | None) -> Duration:
+        return self._drain if drain is None else parse_duration(drain, "drain")
 
     def _here(self) -> _Opened:
         """The child of a fork has none of its parent's threads, and opens what it needs."""

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from functools import cache, update_wrapper
-from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
+from inspect import isasyncgenfunction, iscoroutinefunction, isfunction, isgeneratorfunction
 from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack
 
 from .. import AsyncScheduleRegistry, ErrorCode, InputError, JobSpec, ScheduleRecord, ScheduleRegistry
 from .arguments import Arguments
 from .naming import default_name
-from .options import CallOptions, TaskOptions, check_names, for_calls, overlay, recurs, to_create
+from .options import CallOptions, TaskOptions, check_names, check_values, for_calls, overlay, recurs, to_create
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -40,6 +40,8 @@ class Task(Generic[P, R]):
             raise InputError("invalid_rule", f"a task must be a function, not {function!r}: give options by name")
         if isgeneratorfunction(function) or isasyncgenfunction(function):
             raise InputError("invalid_rule", f"{function!r} is a generator, whose body would never run: use return")
+        if _is_method(function):
+            raise InputError("invalid_rule", f"{function.__qualname__} is a method, whose self cannot be stored")
         update_wrapper(self, function, updated=())
         rest: dict[str, Any] = dict(options)
         name, aliases = rest.pop("name", None), rest.pop("aliases", ())
@@ -52,6 +54,7 @@ class Task(Generic[P, R]):
         self.queue = self.name if queue is None else _name(queue, "queue")
         self.is_async = iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)
         self._options: dict[str, Any] = {"max_attempts": MAX_ATTEMPTS, "queue": self.queue} | rest
+        check_values(self.name, self._options)
         # The key of its recurring schedule, if it declares one.
         self.key = _name(rest.get("key") or self.name, "key") if recurs(rest) else None
         self._defaults, self._chosen = for_calls(self._options), dict[str, Any]()
@@ -108,6 +111,12 @@ class Task(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
+
+
+def _is_method(function: Any) -> bool:
+    """One that is not bound to its object."""
+    in_class = isfunction(function) and function.__qualname__.rpartition(".")[0][-1:] not in ("", ">")
+    return in_class and function.__code__.co_varnames[:1] == ("self",)
 
 
 def _name(value: object, what: str) -> str:
