@@ -36,8 +36,8 @@ CLAIM, FINISH, BULK, RULES, ROW, WAITS, EDIT, PRUNE = (
     f"impl/schedule_core/_store/{name}.py"
     for name in ("claim", "finish", "bulk", "rules", "row", "delays", "edit", "prune")
 )
-CORE, PACING, LEDGER, DRAIN, SHELL = (
-    f"impl/schedule_core/_worker/{name}.py" for name in ("core", "pacing", "ledger", "shutdown", "shell")
+CORE, AGENDA, PACING, LEDGER, DRAIN, SHELL = (
+    f"impl/schedule_core/_worker/{name}.py" for name in ("core", "agenda", "pacing", "ledger", "shutdown", "shell")
 )
 TIMING = "impl/schedule_core/_model/timing.py"
 AGREEMENT, DECLARED = "impl/schedule_core/_model/agreement.py", "impl/schedule_core/_store/declared.py"
@@ -122,8 +122,9 @@ BUGS = [
     Bug("SQL claims late", CLAIM, "{READY_AT} <= $by", "{READY_AT} < $by", MACHINE),
     Bug("SQL claims early", CLAIM, '"count": count}, self._tx.now', '"count": count}, self._tx.now + 1000', MACHINE,
         "Failing test case"),
-    Bug("SQL drops the token check", BULK, " if tokens[place] == token", "", MACHINE),
-    Bug("SQL accepts a stale outcome", BULK, " if tokens[place] == token", "", DISORDER, "stale complete"),
+    Bug("SQL drops the token check", BULK, "if tokens[place] != token:", "if False:", MACHINE),
+    Bug("a claim in bulk forgets what it skipped", BULK, "if newest > first:", "if False:", MACHINE),
+    Bug("SQL accepts a stale outcome", BULK, "if tokens[place] != token:", "if False:", DISORDER, "stale complete"),
     Bug("SQL drops the worker check", FINISH, " AND claimed_by = $worker", " AND claimed_by <> '' AND $worker <> ''",
         MACHINE),
     Bug("SQL steals a live lease", FINISH, "lease_until <= $by", "lease_until <= $by + 1", MACHINE),
@@ -198,11 +199,12 @@ BUGS = [
         "a healthy worker"),
     Bug("expired leases are never taken over", CORE, "            self._expiry = survey.first_expiry\n",
         "            pass\n", SIMULATOR, "taken over"),
-    Bug("wake-ups are ignored", CORE, "self._due, self._woken = min(self._due, due), min(self._woken, due)", "pass",
+    Bug("wake-ups are ignored", CORE, "self._agenda.wake(event)", "pass", SIMULATOR, IDLE),
+    Bug("a wake-up that went to few stops there", CORE, "if self._entrusted:", "if False:", SIMULATOR, IDLE),
+    Bug("an answer hides a wake-up that overtook it", AGENDA, "in (next_due, self._woken)", "in (next_due,)",
         SIMULATOR, IDLE),
-    Bug("an answer hides a wake-up that overtook it", CORE, "min(self._woken, _NEVER if due is None else due)",
-        "_NEVER if due is None else due", SIMULATOR, IDLE),
-    Bug("a poll finds no work", CORE, "        self._set_due(survey.next_due)\n", "", SIMULATOR, IDLE),
+    Bug("a poll finds no work", CORE, "self._agenda.answered(asked.queues, survey.next_due)", "pass", SIMULATOR,
+        IDLE),
     Bug("claims wait behind a slow run", CORE, "elif self.stopping or now.tick >= self._flush_at:",
         "elif not self.stopping and now.tick >= self._flush_at:\n            self._flush_at += 1\n"
         "        elif self.stopping:", SIMULATOR, "no claim waits behind a slow run"),

@@ -40,7 +40,7 @@ def imports(source, package):
     return names
 
 
-PURE = ("core", "ledger", "pacing", "protocol", "shutdown")
+PURE = ("agenda", "core", "ledger", "pacing", "protocol", "shutdown")
 IMPLEMENTATION = list(modules("impl", "schedule_core"))
 
 

@@ -60,6 +60,9 @@ class Process:
         self.core.hear(event, p.Now(self.world.tick, self.wall))
         self._wake_in(HOP)
 
+    def hear_soon(self, wake):
+        self.later(HOP, lambda: self.tell(wake))
+
     def shut_down(self, timeout):
         self.stop_by = min(self.stop_by or math.inf, self.world.tick + timeout)
         self.tell(p.Shutdown(timeout))
@@ -94,6 +97,8 @@ class Process:
             case p.CancelAll() if self.coroutines:
                 for run in self.running.values():
                     self._end_in(0.001, run, outcomes.Interrupted())
+            case p.PassOn(wake):
+                self.world.wake_all_but(self, wake)
             case p.Sleep(seconds) if seconds is not None:
                 self._wake_in(seconds + HOP)
             case p.Exit():

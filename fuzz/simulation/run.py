@@ -13,9 +13,9 @@ from diff.editor import Editor
 from diff.shadow import START
 from schedule_core import ScheduleError, ScheduleRegistry, verify
 from schedule_core._db.base import PATIENCE
-from schedule_core._model.requests import WAKE_HORIZON, Exchange
+from schedule_core._model.requests import ANY_QUEUE, WAKE_HORIZON, Exchange
 from schedule_core._store.store import HEAD_START, Observer
-from schedule_core._worker.protocol import Serve, StoreFailed, Wake
+from schedule_core._worker.protocol import Serve, StoreFailed
 from schedule_spec import Crash
 
 from .judge import Judge, require
@@ -162,11 +162,25 @@ class World:
         self.editor.heard.append(event)
         self.judge.hear(event)
 
-    def _announce(self, due):
+    def _announce(self, wake):
+        others = [process for process in self.processes if process is not self._acting]
+        if self._acting is not None:
+            self._acting.hear_soon(wake)
+        if others and wake.due <= self._reading and wake.tag != ANY_QUEUE and self.dice.random() < 0.7:
+            self._entrust(self.dice.choice(others), wake)
+        elif wake.due - self._reading < WAKE_HORIZON:
+            self.wake_all_but(self._acting, wake)
+
+    def _entrust(self, process, wake):
+        """It stands for whichever of the few is well. If it is not, the work is seen to as if by the other."""
+        since = self.tick
+        process.hear_soon(wake._replace(to_few=True))
+        self.after(0.1, lambda: (process.alive and process.frozen_until < since) or self.wake_all_but(process, wake))
+
+    def wake_all_but(self, sender, wake):
         for process in self.processes:
-            near = due - self._reading < WAKE_HORIZON
-            if process is self._acting or (near and not (self.loses_wake_ups and self.dice.random() < 0.5)):
-                process.later(HOP, lambda process=process: process.tell(Wake(due)))
+            if process is not sender and not (self.loses_wake_ups and self.dice.random() < 0.5):
+                process.hear_soon(wake)
 
     # Processes
 

@@ -279,7 +279,7 @@ class ScheduleRegistry(Monitor):
 
     def next_due(self) -> datetime | None:
         """When the first unclaimed schedule in this registry's queues can be claimed. It may be past."""
-        ready = self._store.read(claim.next_due, self._worker.queues)
+        ready = min(self._store.read(claim.next_due, self._worker.queues).values(), default=None)
         return None if ready is None else to_datetime(ready)
 
     def renew(self, rec: ScheduleRecord) -> bool:

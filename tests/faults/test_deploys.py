@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -134,7 +135,9 @@ def test_a_claim_that_never_started_can_still_be_missed_after_a_crash(path, flee
     due(registries(path), *["bid"] * 1000, max_lateness=3600)
     fleet.start(dies_in_a_backlog, path).wait(60)
     registries(path, executor=host, autostart=False, now=lambda: time.time() + 86_400).sweep()
-    assert 1 <= len(host.calls) <= 8, "only those that had a slot count as started"
+    started = Path(f"{path}.started").read_text().split()
+    assert {rec.id for rec in host.calls} <= set(started), "one that never started ran a day late"
+    assert registries(path).stats().counts["failed"] >= 1000 - len(started)
 
 
 def holds_a_thousand(ledger, db, seconds):

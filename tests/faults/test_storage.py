@@ -52,7 +52,7 @@ class FailingCommits:
     def __call__(self, mode, **options):
         with self._session(mode, **options) as session:
             yield session
-            if self.failing and mode in (Mode.WRITE, Mode.DURABLE):
+            if self.failing and mode not in (Mode.READ, Mode.SNAPSHOT):
                 self.times.append(time.monotonic())
                 raise ScheduleError("store_error", "the commit failed")
 

@@ -99,7 +99,7 @@ def test_only_work_that_is_due_soon_is_announced(url, registries, application):
         application.commit()
         soon = registry.create("soon", after=30)
         (first,) = listener.notifies(timeout=20, stop_after=1)
-    assert int(first.payload) == round(soon.scheduled_at.timestamp() * 1000)
+    assert int(first.payload.split()[0]) == round(soon.scheduled_at.timestamp() * 1000)
 
 
 def calls_an_api(ledger, url):

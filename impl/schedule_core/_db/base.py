@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any
 
 from .._model.errors import ScheduleError
+from .._model.requests import Wake
 from .._runtime.forking import ForkAware, no_fork, watch
 from .migration import Migration
 from .session import Session
@@ -54,8 +55,11 @@ class Database(ForkAware, ABC):
     def _connect(self) -> Any: ...
 
     @abstractmethod
-    def listen(self, worker: str, wake: Callable[[int], None]) -> None:
+    def listen(self, worker: str, wake: Callable[[Wake], None]) -> None:
         """Pass what others announce to `wake`, from a thread, until `close`."""
+
+    def announce(self, wake: Wake) -> None:
+        """Tell every other worker. Only a database that sends wake-ups `to_few` is asked to."""
 
     def prepare(self) -> None:
         """Called once the database is known to be one that we may change."""

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .._model.requests import Wake
+
 Parameters = Mapping[str, Any]
 Rows = Sequence[Sequence[Any]]
 
@@ -19,7 +21,7 @@ class Session(ABC):
     """One transaction."""
 
     server_time: float | None = None  # read as the transaction began, where a server keeps the time
-    due: int | None = None  # once this commits, other processes are told that something is claimable then
+    wake: Wake | None = None  # for other processes, once this commits
 
     @abstractmethod
     def execute(self, sql: str, parameters: Parameters) -> int:

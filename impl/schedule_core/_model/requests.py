@@ -1,13 +1,31 @@
-"""The two things that a worker asks of the store, and their answers. Times are milliseconds by the wall clock."""
+"""What passes between a worker and the store: two requests, their answers, and wake-ups.
+
+Times are milliseconds by the wall clock.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+from zlib import crc32
 
 from .outcomes import Outcome, StopReason
 from .records import ScheduleRecord
 
 WAKE_HORIZON = 60_000  # workers are woken only for work that is due within this, and find the rest by polling
+ANY_QUEUE = 0
+
+
+def tag_of(queue: str) -> int:
+    """What stands for a queue in a wake-up. Two queues with one tag only cost a look in vain."""
+    return crc32(queue.encode())
+
+
+class Wake(NamedTuple):
+    """Something becomes claimable at this time."""
+
+    due: int
+    tag: int = ANY_QUEUE
+    to_few: bool = False  # it is due now, and not every worker has been told: one that cannot take it tells the rest
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
@@ -35,7 +53,7 @@ class Poll(NamedTuple):
 
 class Survey(NamedTuple):
     now: int
-    next_due: int | None  # when the queues next have work for this worker; it may be past
+    next_due: Mapping[str, int]  # when each queue that has any next has work for this worker; it may be past
     first_expiry: int | None  # of the leases in those queues
     unwanted: Mapping[Claim, StopReason]  # of the claims that were checked, those whose runs should end
 
@@ -67,7 +85,7 @@ class Receipt(NamedTuple):
     """On PostgreSQL another transaction may hold a row. An exchange never waits for it, but skips it."""
 
     claims: Sequence[Claim] = ()
-    next_due: int | None = None  # only if work was asked for
+    next_due: Mapping[str, int] = {}  # as in a survey, if work was asked for
     accepted: int = 0  # how many reports
     locked_reports: Sequence[Report] = ()
     locked_renewals: bool = False

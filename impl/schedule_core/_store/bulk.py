@@ -117,17 +117,23 @@ def complete(tx: Transaction, claims: Collection[Claim], worker: str) -> set[int
     """Complete, with no result, those that are still held and meet `CAN_COMPLETE`. Returns their places."""
     tokens = {claim.place: claim.token for claim in claims}
     found = tx.unordered(
-        f"""SELECT $ARRAY($PLACE, token, next_at + spread_by) AS line
+        f"""SELECT $ARRAY($PLACE, token, next_at + spread_by, queue) AS line
         FROM {AT_PLACES} AND claimed_by = $worker AND {CAN_COMPLETE} $LOCK_OR_SKIP""",
         places=compact(sorted(tokens)),
         worker=worker,
     )
-    next_due = {place: due for place, token, due in found if tokens[place] == token}
-    if next_due:
-        tx.append(_LOG_COMPLETIONS, places=compact(list(next_due)))
-    if ending := [place for place, due in next_due.items() if due is None]:
-        tx.execute(_END, places=compact(ending))
-    if going_on := {place: due for place, due in next_due.items() if due is not None}:
-        tx.execute(_GO_ON, places=compact(list(going_on)))
-        tx.expect(min(going_on.values()))
-    return set(next_due)
+    ending, going_on = [], []
+    for place, token, due, queue in found:
+        if tokens[place] != token:
+            continue
+        if due is None:
+            ending.append(place)
+        else:
+            going_on.append(place)
+            tx.expect(due, queue)
+    if completed := sorted(ending + going_on):
+        tx.append(_LOG_COMPLETIONS, places=compact(completed))
+    for statement, places in (_END, ending), (_GO_ON, going_on):
+        if places:
+            tx.execute(statement, places=compact(places))
+    return set(completed)

@@ -36,7 +36,7 @@ class Wanted(NamedTuple):
 
 class Batch(NamedTuple):
     claims: list[Claim]
-    next_due: int | None  # it is past if there may be more to claim at once
+    next_due: dict[str, int]  # by queue; it is past where there is more to claim at once
     locked: bool  # another transaction holds work that is due
 
 
@@ -50,9 +50,9 @@ def claim(tx: Transaction, worker: str, lease: int, wanted: Wanted) -> Batch:
     return _Claiming(tx, worker, lease, wanted).run()
 
 
-def next_due(tx: Transaction, queues: Sequence[str]) -> int | None:
-    """When the first free schedule becomes claimable, in those of the queues that have room."""
-    return _first([queue for queue in _open_queues(tx, queues) if _room(tx, queue) > 0])
+def next_due(tx: Transaction, queues: Sequence[str]) -> dict[str, int]:
+    """When the first free schedule becomes claimable, in each of the queues that has one, and has room."""
+    return _firsts([queue for queue in _open_queues(tx, queues) if _room(tx, queue) > 0])
 
 
 def waiting(tx: Transaction, queues: Sequence[str]) -> list[int]:
@@ -81,8 +81,8 @@ def _room(tx: Transaction, queue: _Queue) -> float:
     return queue.limit - held
 
 
-def _first(queues: list[_Queue]) -> int | None:
-    return min([queue.first_ready for queue in queues if queue.first_ready is not None], default=None)
+def _firsts(queues: list[_Queue]) -> dict[str, int]:
+    return {queue.name: queue.first_ready for queue in queues if queue.first_ready is not None}
 
 
 @lru_cache(maxsize=1024)
@@ -116,9 +116,10 @@ class _Claiming:
         more = bool(due) and self._fill(due)
         if more and any(0 < room < math.inf for room in self._room.values()):
             tx.expect(tx.now)  # another worker may be waiting for that room
-        if more or self._wanted.only is not None:
-            return Batch(self._claims(), tx.now if more else None, False)
-        following = self._next_due() if due else _first(queues)
+        if self._wanted.only is not None:
+            return Batch(self._claims(), {}, False)
+        unchanged = not due or (more and len(self._taken) > 1)  # after a full batch, more is too likely to check
+        following = _firsts(queues) if unchanged else self._next_due(more=more)
         return Batch(self._claims(), following, self._locked)
 
     def _reserve(self, queue: _Queue) -> float:
@@ -233,14 +234,14 @@ class _Claiming:
             self._holds_suspect = bool(self._tx.column(sql, worker=self._worker))
         return self._holds_suspect
 
-    def _next_due(self) -> int | None:
-        """All that could be claimed has been, so whatever is still due is locked by another transaction."""
+    def _next_due(self, *, more: bool) -> dict[str, int]:
+        """Once all that could be claimed has been, whatever is still due is locked by another transaction."""
         tx, names = self._tx, [name for name in self._wanted.queues if self._room.get(name, 1) > 0]
-        first = _first(_open_queues(tx, names, self._filter(), passed=compact(self._passed)))
-        if first is not None and first <= tx.now:
+        firsts = _firsts(_open_queues(tx, names, self._filter(), passed=compact(self._passed)))
+        if not more and any(first <= tx.now for first in firsts.values()):
             self._locked = True
-            return _first(_open_queues(tx, names, f"AND {READY_AT} > $now"))
-        return first
+            return _firsts(_open_queues(tx, names, f"AND {READY_AT} > $now"))
+        return firsts
 
     def _claims(self) -> list[Claim]:
         if not self._taken:

@@ -8,7 +8,7 @@ from .._db.base import Mode
 from .._model.errors import ScheduleError
 from .._model.outcomes import Outcome
 from .._model.records import ScheduleRecord
-from .._model.requests import Claim, Exchange, Poll, Receipt, Survey, Takeover
+from .._model.requests import Claim, Exchange, Poll, Receipt, Survey, Takeover, Wake
 from .._runtime.clock import monotonic
 from . import claim, finish, maintain, roster
 from .schema import HELD
@@ -33,9 +33,12 @@ class Client:
         """A claim can be got ready ahead of its time only by a clock that we can watch arrive there."""
         return 0 if self.clock.is_given or self._store.database.has_clock else HEAD_START
 
-    def listen(self, wake: Callable[[int], None], edited: Callable[[Mapping[int, int]], None]) -> None:
+    def listen(self, wake: Callable[[Wake], None], edited: Callable[[Mapping[int, int]], None]) -> None:
         self._store.observer = Observer(wake, edited)
         self._store.database.listen(self.name, wake)
+
+    def pass_on(self, wake: Wake) -> None:
+        self._store.database.announce(wake)
 
     def ask(self, request: Poll | Exchange) -> Survey | Receipt:
         if isinstance(request, Poll):
@@ -58,7 +61,7 @@ class Client:
 
         def look(tx: Transaction) -> tuple[maintain.Findings, Survey]:
             found, unwanted = maintain.look(tx, request.queues), maintain.unwanted(tx, self.name, request.claims)
-            due = claim.next_due(tx, request.queues) if for_worker and request.queues else None
+            due = claim.next_due(tx, request.queues) if for_worker and request.queues else {}
             return found, Survey(tx.now, due, found.first_expiry, unwanted)
 
         # One moment, or a timer set just after the clock was read would look like a rewind.
@@ -134,7 +137,7 @@ class Client:
 
         def take_more(tx: Transaction) -> tuple[list[Claim], bool]:
             batch = claim.claim(tx, self.name, self.lease, wanted._replace(free=wanted.free - len(claims)))
-            return batch.claims, batch.next_due is not None and batch.next_due <= tx.now
+            return batch.claims, any(due <= tx.now for due in batch.next_due.values())
 
         more = True
         while more and len(claims) < wanted.free:

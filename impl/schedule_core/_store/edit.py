@@ -24,7 +24,7 @@ Rule = Callable[[Row, int], rules.Entry | None]
 _RECURRING = ("next_at", "previous_at", "high_water", "utc_offset", "zone_data")
 _NEW = (*Definition._fields, "size", "added_at", "scheduled_at", "spread_by", *_RECURRING)
 _ONCE = (0, *[None] * len(_RECURRING))
-_KEY, _LIMITS = Definition._fields.index("key"), Definition._fields.index("limits")
+_KEY, _QUEUE, _LIMITS = map(Definition._fields.index, ("key", "queue", "limits"))
 _LOG_CREATES = f"""
     INSERT INTO schedule_events (schedule, place, kind, at, token, scheduled_at, next_at, details)
     SELECT id, $PLACE, 'create', $now, 0, scheduled_at, next_at,
@@ -66,7 +66,7 @@ def create(
             new.append((*values, size, now, first + spread_by, spread_by, first, now, now, *zone))
         else:
             new.append((*values, size, now, first, *_ONCE))
-        tx.expect(first)
+        tx.expect(first, values[_QUEUE])
     insert()
     return numbers
 
@@ -134,7 +134,7 @@ def rerun(tx: Transaction, reference: Reference, occurrence: int | None) -> int:
     link = f',"rerun_of":"sch-{row.id}","occurrence_at":{occurrence}'
     (number,) = _insert(tx, columns, [(*new, new.size, tx.now, tx.now, owed)], link)
     tx.save(row, rules.note_rerun(row, occurrence, number))
-    tx.expect(tx.now)
+    tx.expect(tx.now, new.queue)
     return number
 
 

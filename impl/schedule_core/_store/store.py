@@ -13,7 +13,7 @@ from .._model.checks import compact
 from .._model.errors import shown
 from .._model.passwords import REACH, hide_passwords
 from .._model.records import Event
-from .._model.requests import WAKE_HORIZON
+from .._model.requests import ANY_QUEUE, WAKE_HORIZON, Wake
 from .._runtime.clock import Clock, monotonic
 from .._runtime.logs import logger
 from . import log, schema
@@ -30,7 +30,7 @@ HEAD_START = 0.0008  # seconds, about what it takes to wake and make a claim
 class Observer(NamedTuple):
     """This registry's own worker."""
 
-    wake: Callable[[int], None]  # something becomes claimable at this time
+    wake: Callable[[Wake], None]
     edited: Callable[[Mapping[int, int]], None]  # these claims are outdated: tokens, by schedule
 
 
@@ -91,8 +91,8 @@ class Store:
         (result, alarms, events), tx = self._attempt(begin, work_and_gather, at)
         if (observer := self.observer) is not None:
             observer.edited(tx.edited_claims)
-            if tx.due is not None:
-                observer.wake(tx.due)
+            if tx.wake is not None:
+                observer.wake(tx.wake)
         for alarm in alarms:
             logger.error("%s", alarm)
         for event in events:
@@ -117,8 +117,8 @@ class Store:
                         at = None
                         raise Conflict("store_busy", "the clock has gone back")
                     # On PostgreSQL, a commit that notifies holds a lock on the whole server until it is synced.
-                    if tx.due is not None and tx.due - tx.now < WAKE_HORIZON:
-                        session.due = tx.due
+                    if tx.wake is not None and tx.wake.due - tx.now < WAKE_HORIZON:
+                        session.wake = tx.wake._replace(to_few=tx.wake.due <= tx.now and tx.wake.tag != ANY_QUEUE)
                     return result, tx
             except Conflict:
                 if monotonic() > deadline:

@@ -10,6 +10,7 @@ from typing import Any
 from .._db.session import Session
 from .._db.tables import EVENTS
 from .._model.checks import compact
+from .._model.requests import ANY_QUEUE, Wake, tag_of
 from .row import COLUMNS, Row
 from .rules import FAILING, Entry
 from .schema import KEYED, array
@@ -36,7 +37,7 @@ class Transaction:
     def __init__(self, session: Session, now: int) -> None:
         self.session, self.now = session, now
         self.logged: list[Sequence[int]] = []  # the numbers of the entries written
-        self.due: int | None = None  # the earliest time at which something changed here can be claimed
+        self.wake: Wake | None = None  # for the earliest time at which something changed here can be claimed
         self.edited_claims: dict[int, int] = {}  # the tokens, by schedule, of leases under which a user made an edit
         self.alarms: list[tuple[int, str]] = []  # schedules that somebody should look at, and why
         self._rows: dict[int, Row] = {}
@@ -79,7 +80,7 @@ class Transaction:
         if entry is None:
             return
         if row.status == "scheduled" and row.claimed_by is None:
-            self.expect(row.ready_at)
+            self.expect(row.ready_at, row.queue)
         kind, details, (worker, attempt, claimed_at), outcome = entry
         given = details and {name: value for name, value in details.items() if value is not None}
         owed_at = row.oldest_pending if row.owing and row.recurs else None
@@ -93,9 +94,12 @@ class Transaction:
         elif row.streak == FAILING and outcome in ("retry", "lost"):
             self.alarms.append((row.id, f"has failed {FAILING} times in a row"))
 
-    def expect(self, due: int) -> None:
-        if self.due is None or due < self.due:
-            self.due = due
+    def expect(self, due: int, queue: str | None = None) -> None:
+        tag = ANY_QUEUE if queue is None else tag_of(queue)
+        if (before := self.wake) is None:
+            self.wake = Wake(due, tag)
+        elif due < before.due or before.tag not in (tag, ANY_QUEUE):
+            self.wake = Wake(min(due, before.due), tag if tag == before.tag else ANY_QUEUE)
 
     def flush(self) -> None:
         if self._rows:

@@ -3,9 +3,10 @@
 A shell tells the core what has happened with `hear`, asks what to do with `decide`, and does it. The last command
 is always a request to the store, a sleep or the exit. The shell tells the core the store's answer, and asks again.
 
-**Claiming.** The core knows when work is next due, from the store's answers and from wake-ups. At that time, if a
-slot is free, it asks for work. When runs are quick it also claims ahead of its slots, as much as it can finish in
+**Claiming.** The core knows when each queue next has work, from the store's answers and from wake-ups. At that time,
+if a slot is free, it asks for work. When runs are quick it also claims ahead of its slots, as much as it can finish in
 about 20 ms. What has not started after 40 ms is handed back, so that no claim waits behind a slow run.
+New work may wake only a few workers, to spare the rest a race. A core that cannot take all of it passes that on.
 
 **Reporting.** The outcomes that have piled up go to the store in the same transaction as the next claim. If that
 fails, or a row is locked, they are tried again by themselves, in ever smaller groups. So one outcome that cannot be
@@ -29,7 +30,8 @@ from collections.abc import Collection, Sequence
 from logging import ERROR, INFO, WARNING
 
 from .._model.errors import ScheduleError
-from .._model.requests import WAKE_HORIZON, Exchange, Poll, Receipt, Survey
+from .._model.requests import WAKE_HORIZON, Exchange, Poll, Receipt, Survey, Wake
+from .agenda import Agenda
 from .ledger import ClaimLedger
 from .pacing import Backoff, BatchSizer, TakeoverGrace
 from .protocol import (
@@ -44,6 +46,7 @@ from .protocol import (
     Launch,
     Log,
     Now,
+    PassOn,
     Serve,
     Settings,
     Shutdown,
@@ -52,7 +55,6 @@ from .protocol import (
     StoreFailed,
     SweepBegan,
     SweepEnded,
-    Wake,
     Withdraw,
 )
 from .shutdown import Drain
@@ -64,7 +66,7 @@ _NEVER = math.inf
 
 class Core:
     def __init__(self, settings: Settings, queues: Sequence[str]) -> None:
-        self._settings, self._queues = settings, queues
+        self._settings, self._agenda = settings, Agenda(queues)
         self._poll_every = min(settings.poll, WAKE_HORIZON / 1000 / 2)
         self._renew_every = settings.lease / 1000 / 3
         self._ledger, self._batches = ClaimLedger(settings.slots), BatchSizer()
@@ -75,8 +77,7 @@ class Core:
         self.claiming = self.abandoned_runs = False
         self._drain: Drain | None = None
 
-        self._due = _NEVER  # by the wall clock: when there is work to claim
-        self._woken = _NEVER  # the earliest wake-up since the last request, whose answer may not know of it
+        self._entrusted: set[Wake] = set()  # wake-ups that went to only a few workers, and have not been seen to
         self._expiry: int | None = None  # when a lease that was found expired ran out
         self._poll_at = self._renew_at = self._flush_at = _NEVER  # ticks
         self._waiting = 0  # claims that no slot has taken yet
@@ -120,8 +121,9 @@ class Core:
                 self._hear_survey(event, now)
             case StoreFailed(error):
                 self._hear_failure(error, now)
-            case Wake(due):
-                self._due, self._woken = min(self._due, due), min(self._woken, due)
+            case Wake():
+                self._agenda.wake(event)
+                self._entrusted.update([event] * event.to_few)
             case Began(claim, on_thread) if claim.timeout is not None:
                 self._ledger.watch(claim, now.tick + claim.timeout / 1000 if on_thread else _NEVER)
             case SweepBegan(claim):
@@ -137,7 +139,8 @@ class Core:
                 self.claiming = False
                 self._commands.append(Withdraw(0))
             case Serve(queues):
-                self._queues, self._woken, self._due = queues, -_NEVER, -_NEVER
+                self._agenda = Agenda(queues)
+                self._agenda.wake(Wake(0))
                 self._commands.append(Withdraw(0))
                 self._renew_at = now.tick if self.claiming else self._renew_at  # which tells the roster
             case Shutdown(timeout):
@@ -145,8 +148,9 @@ class Core:
                 self._drain.end_within(timeout, now.tick)
 
     def _hear_survey(self, survey: Survey, now: Now) -> None:
-        self._answered()
-        self._set_due(survey.next_due)
+        asked = self._answered()
+        assert isinstance(asked, Poll)
+        self._agenda.answered(asked.queues, survey.next_due)
         self._poll_at = now.tick + self._poll_every
         self._expiry = None
         if survey.first_expiry is not None and survey.first_expiry <= survey.now:
@@ -171,10 +175,10 @@ class Core:
             self._grace.found_locked(receipt.locked_leases, now.tick)
             self._expiry = None
         if asked.free:
-            self._set_due(receipt.next_due)
+            self._agenda.answered(asked.queues, receipt.next_due)
             self._batches.begin(now.tick)
             self._contention.miss(now.tick) if receipt.locked_work else self._contention.reset()
-        if receipt.claims and (not self.claiming or asked.queues != self._queues):
+        if receipt.claims and not (self.claiming and self._agenda.serves(asked.queues)):
             self._ledger.hand_back(receipt.claims)
         elif receipt.claims:
             self._ledger.add(receipt.claims)
@@ -210,9 +214,6 @@ class Core:
         asked, self._asked = self._asked, None
         return asked
 
-    def _set_due(self, due: int | None) -> None:
-        self._due = min(self._woken, _NEVER if due is None else due)
-
     # What to do about it
 
     def decide(self, now: Now) -> list[Command]:
@@ -223,9 +224,19 @@ class Core:
         ending = self._shut_down(self._drain, now) if self._drain else None
         last: Command = ending if ending is not None else self._request(now) or self._sleep(now)
         if isinstance(last, Poll | Exchange):
-            self._asked, self._woken = last, _NEVER
+            self._asked = last
+            self._agenda.asked()
+        if self._entrusted:
+            self._pass_on(looking=isinstance(last, Exchange) and last.free > 0)
         commands, self._commands = self._commands, []
         return [*commands, last]
+
+    def _pass_on(self, *, looking: bool) -> None:
+        """What it is about to look for itself waits for the answer."""
+        agenda = self._agenda
+        open_ones = sorted(wake for wake in self._entrusted if agenda.is_for_others(wake) or agenda.is_still_due(wake))
+        self._entrusted = {wake for wake in open_ones if looking and not agenda.is_for_others(wake)}
+        self._commands += [PassOn(Wake(wake.due, wake.tag)) for wake in open_ones if wake not in self._entrusted]
 
     def _watch_runs(self, now: Now) -> None:
         for claim in self._ledger.newly_overran(now.tick):
@@ -258,7 +269,7 @@ class Core:
         return Exchange(reports=ledger.take_pending()[0], leave=True)
 
     def _request(self, now: Now) -> Poll | Exchange | None:
-        ledger, self._resending = self._ledger, False
+        ledger, agenda, self._resending = self._ledger, self._agenda, False
         if not self.claiming and ledger.is_empty:
             self._poll_at = self._renew_at = _NEVER
             return None
@@ -267,7 +278,7 @@ class Core:
         renew = now.tick >= self._renew_at
         if now.tick >= self._poll_at and not (renew and ledger.active):
             self._poll_at = now.tick + self._poll_every  # or a poll that always fails would keep out all else
-            return Poll(self._queues if self.claiming else (), list(ledger.active.values()), self.claiming)
+            return Poll(agenda.queues if self.claiming else (), list(ledger.active.values()), self.claiming)
         if ledger.deferred and now.tick >= self._resend.until and not renew:
             self._resending = True
             return Exchange(reports=ledger.deferred.popleft())
@@ -276,8 +287,9 @@ class Core:
         if takeover is not None:  # its own lease, too, may have run out while an outcome could not be stored
             takeover = takeover._replace(spare={*takeover.spare, *(claim.id for claim in ledger.leased())})
         contended = self._contention.misses > 0 and now.tick >= self._contention.until
-        # With outcomes to store anyway, look for work too: one of them may have made room in a queue.
-        due = self._due <= now.wall + 1000 * self._settings.head_start
+        first, soon = agenda.first, now.wall + 1000 * self._settings.head_start
+        due = first <= soon
+        # With outcomes to store anyway, look for work too: one of them may have made room in its queue.
         wanted = free > 0 and (due or contended or takeover is not None or bool(ledger.pending))
         started = ledger.take_unconfirmed(now.tick)
         if not (wanted or renew or started or ledger.pending or ledger.overran):
@@ -285,16 +297,18 @@ class Core:
         if renew:
             self._renew_at = now.tick + self._renew_every
         reports, overran = ledger.take_pending()
+        # A renewal tells the roster its queues, and the agenda leaves out work that is locked or has a lapsed lease.
+        everywhere = renew or started or self._contention.misses or takeover is not None
         return Exchange(
             renew=ledger.leased() if renew else started or None,
             overran=overran,
             reports=reports,
             takeover=takeover,
-            queues=self._queues,
+            queues=agenda.queues if everywhere else agenda.due_by(soon, {claim.record.queue for claim, _ in reports}),
             free=free if wanted else 0,
             ahead=self._batches.ahead_of(free, now.tick) if wanted else 0,
             busy=ledger.active,
-            at=int(self._due) if wanted and due and self._due > now.wall else None,
+            at=int(first) if wanted and due and first > now.wall else None,
         )
 
     def _sleep(self, now: Now) -> Sleep:
@@ -302,7 +316,7 @@ class Core:
         requests = [self._poll_at, self._renew_at, self._resend.until if ledger.deferred else _NEVER]
         requests.append(ledger.next_confirmation())
         if self.claiming and ledger.free_slots > 0:
-            requests.append(now.tick + (self._due - now.wall) / 1000 - (self._settings.head_start or _LEAD))
+            requests.append(now.tick + (self._agenda.first - now.wall) / 1000 - (self._settings.head_start or _LEAD))
             requests.append(self._contention.until if self._contention.misses else _NEVER)
         if now.tick < self._trouble.until and min(requests) != _NEVER:
             requests = [self._trouble.until]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._model.outcomes import StopReason
-from .._model.requests import Claim, Exchange, Poll, Receipt, Report, Survey
+from .._model.requests import Claim, Exchange, Poll, Receipt, Report, Survey, Wake
 
 
 class Now(NamedTuple):
@@ -35,12 +35,6 @@ class Hold(NamedTuple):
 
 class Serve(NamedTuple):
     queues: Sequence[str]
-
-
-class Wake(NamedTuple):
-    """Something becomes claimable at this time."""
-
-    due: int
 
 
 class Began(NamedTuple):
@@ -104,6 +98,12 @@ class CancelAll(NamedTuple):
     """Cancel every run that is a coroutine."""
 
 
+class PassOn(NamedTuple):
+    """Tell every worker."""
+
+    wake: Wake
+
+
 class Log(NamedTuple):
     level: int
     message: str
@@ -120,4 +120,4 @@ class Exit(NamedTuple):
     """The shutdown is over."""
 
 
-Command = Launch | Withdraw | AskToStop | CancelAll | Log | Poll | Exchange | Sleep | Exit
+Command = Launch | Withdraw | AskToStop | CancelAll | PassOn | Log | Poll | Exchange | Sleep | Exit

@@ -76,7 +76,7 @@ class Shell:
                 return False
             if first := not self._started:
                 self.pool.exit_watch.start()
-                self._client.listen(lambda due: self.tell(p.Wake(due)), self._edited)
+                self._client.listen(self.tell, self._edited)
             elif self.pool.exit_watch.has_begun:
                 self.pool.exit_watch.close()  # whoever starts it now means the program to go on
             self._started, self._held_since = True, None
@@ -189,6 +189,8 @@ class Shell:
                 self.pool.ask_to_stop(claim, reason)
             case p.CancelAll():
                 self.pool.cancel_all()
+            case p.PassOn(wake):
+                self._client.pass_on(wake)
             case p.Log(level, message, error) if not self.pool.closed:
                 logger.log(level, "%s", message, exc_info=error)
             case p.Sleep(seconds):

@@ -9,6 +9,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.sql import quote
 
 from ..._model.errors import InputError, ScheduleError
+from ..._model.requests import Wake
 from ..._runtime.forking import no_fork
 from ..base import Conflict, Database, Mode
 from ..migration import Migration
@@ -131,7 +132,7 @@ class Postgres(Database):
             return ScheduleError("store_busy", f"another transaction is holding rows in {self.name}: try again")
         return ScheduleError("store_error", f"cannot use {self.name}: {text}")
 
-    def listen(self, worker: str, wake: Callable[[int], None]) -> None:
+    def listen(self, worker: str, wake: Callable[[Wake], None]) -> None:
         self._listener.start(wake)
 
     def close(self, leases_last: float = 0) -> None:

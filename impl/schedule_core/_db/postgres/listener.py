@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 
 import psycopg
 
+from ..._model.requests import Wake
 from ..._runtime.clock import monotonic
 from ..._runtime.forking import no_fork
 from ..._runtime.logs import logger
@@ -23,7 +24,7 @@ class Listener:
         self._stop = threading.Event()
         self.connection: Connection | None = None
 
-    def start(self, wake: Callable[[int], None]) -> None:
+    def start(self, wake: Callable[[Wake], None]) -> None:
         threading.Thread(target=self._run, args=(wake,), name="schedule-listener", daemon=True).start()
 
     def stop(self) -> None:
@@ -36,7 +37,7 @@ class Listener:
                 os.close(self.connection.fileno())
         self.connection, self._stop = None, threading.Event()
 
-    def _run(self, wake: Callable[[int], None]) -> None:
+    def _run(self, wake: Callable[[Wake], None]) -> None:
         while not self._stop.is_set():
             with suppress(psycopg.Error):
                 with no_fork:
@@ -48,14 +49,15 @@ class Listener:
                     self._relay(connection, wake)
             self._stop.wait(0.5)
 
-    def _relay(self, connection: Connection, wake: Callable[[int], None]) -> None:
+    def _relay(self, connection: Connection, wake: Callable[[Wake], None]) -> None:
         server = channel.OwnChannel(connection)
         server.run(_LISTEN)
-        wake(0)  # for whatever was announced while nobody listened
+        wake(Wake(0))  # for whatever was announced while nobody listened
         checked = monotonic()
         while not self._stop.is_set():
             for payload in channel.notifications(connection.pgconn):
-                wake(int(payload) if re.fullmatch(rb"-?[0-9]{1,18}", payload) else 0)
+                ours = re.fullmatch(rb"(-?[0-9]{1,18}) ([0-9]{1,10})", payload)
+                wake(Wake(int(ours[1]), int(ours[2])) if ours else Wake(0))
             channel.receive(connection.pgconn, 0.5)
             if monotonic() >= checked + channel.SILENCE:  # saying it again shows whether the server is still there
                 server.run(_LISTEN)

@@ -44,7 +44,7 @@ class PostgresSession(Session):
 
     def announcement(self) -> str:
         """SQL to send with the commit, if there is anything to tell other processes."""
-        return "" if self.due is None else f"NOTIFY schedule_core, '{self.due:d}';"
+        return "" if self.wake is None else f"NOTIFY schedule_core, '{self.wake.due:d} {self.wake.tag:d}';"
 
     def execute(self, sql: str, parameters: Parameters) -> int:
         return self.channel.run(DIALECT.render(sql), parameters).changed

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..._model.errors import InputError, ScheduleError
+from ..._model.requests import Wake
 from ..._runtime.clock import monotonic, sleep
 from ..._runtime.forking import no_fork
 from ..base import PATIENCE, Database, Mode
@@ -44,7 +45,7 @@ class SQLite(Database):
             self._file = identity(self.name)
         self._displaced: str | None = None  # the first of its files that was found deleted, moved or replaced
         self._presence = Presence(self.name)
-        self._wake: Callable[[int], None] | None = None  # this registry's own worker
+        self._wake: Callable[[Wake], None] | None = None  # this registry's own worker
         self._turns = Turns(self.name)
         self._checkpointer = Checkpointer(self.name, self._checkpoint)
         super().__init__()
@@ -137,8 +138,8 @@ class SQLite(Database):
                     connection.execute("COMMIT")
                 finally:
                     connection.end()
-            if session.due is not None:
-                self._presence.announce(session.due)
+            if session.wake is not None:
+                self._presence.announce(session.wake)
             self._checkpointer.after_commit()
         finally:
             turns.give_back()
@@ -185,15 +186,18 @@ class SQLite(Database):
                 self._require_write_lock_is_taken()
                 yield (session := SQLiteSession(theirs))
             self._checkpointer.before_application_commit()
-            if session.due is not None and theirs.in_transaction:
-                borrowed.on_commit(partial(self._wake_all, session.due))
-            elif session.due is not None:
-                self._wake_all(session.due)
+            if session.wake is not None and theirs.in_transaction:
+                borrowed.on_commit(partial(self._wake_here_too, session.wake))
+            elif session.wake is not None:
+                self._wake_here_too(session.wake)
 
-    def _wake_all(self, due: int) -> None:
-        self._presence.announce(due)
+    def announce(self, wake: Wake) -> None:
+        self._presence.announce(wake)
+
+    def _wake_here_too(self, wake: Wake) -> None:
+        self._presence.announce(wake)
         if self._wake is not None:
-            self._wake(due)
+            self._wake(wake._replace(to_few=False))
 
     def _require_write_lock_is_taken(self) -> None:
         with self._connection(monotonic() + PATIENCE) as ours:
@@ -201,7 +205,7 @@ class SQLite(Database):
                 ours.rollback()
                 raise unusable(self.name, "connection was opened before the file was replaced: connect again")
 
-    def listen(self, worker: str, wake: Callable[[int], None]) -> None:
+    def listen(self, worker: str, wake: Callable[[Wake], None]) -> None:
         self._wake = wake
         self._presence.listen(worker, wake)
 

@@ -4,20 +4,27 @@ Each worker holds open a FIFO, named after it, in a folder beside the database. 
 worker. The kernel drops the read end when the process dies, after which opening it for writing fails
 with ENXIO: that, and nothing else, is proof of death. Where there are no FIFOs (Windows, some file
 systems) all of this does nothing, and workers rely on their poll and on lease expiry.
+
+Work that is due at once wakes only two workers, or they would all fight for the file's one lock. With two, a worker
+that is frozen delays nothing. A registry that claims by hand reads no wake-ups, so one that does marks its FIFO.
 """
 
 import errno
 import os
 import selectors
+import stat
 import struct
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
+from ..._model.requests import Wake
 from ..._runtime.clock import monotonic
 from ..._runtime.forking import ForkAware, no_fork, watch
 
-_MESSAGE = struct.Struct("<q")  # a due time; a write this short is never split
+_MESSAGE = struct.Struct("<qI?")  # a `Wake`; a write this short is never split
+_FEW = 2
+_LISTENING = stat.S_IXUSR  # the mark
 
 # Workers that were disposed while their work may still be running, and until when they must look alive.
 _lingering: dict["Presence", float] = {}
@@ -80,7 +87,7 @@ class Presence(ForkAware):
             os.close(folder)
         return pipe
 
-    def listen(self, worker: str, wake: Callable[[int], None]) -> None:
+    def listen(self, worker: str, wake: Callable[[Wake], None]) -> None:
         def relay(pipe: int) -> None:
             # A read that blocks would stop every greenlet under gevent, which does patch selectors.
             with selectors.DefaultSelector() as selector:
@@ -91,39 +98,50 @@ class Presence(ForkAware):
                         return
                     with suppress(BlockingIOError):
                         data = os.read(pipe, 512 * _MESSAGE.size)
-                        wake(min(_MESSAGE.iter_unpack(data))[0] if len(data) % _MESSAGE.size == 0 else 0)
+                        for each in _earliest(data):
+                            wake(each)
 
         self.enrol(worker)
         if self._pipe is not None:
             self._listener = threading.Thread(target=relay, args=(self._pipe,), name="schedule-listener", daemon=True)
             self._listener.start()
+            _mark(self._pipe, _LISTENING)
 
-    def announce(self, due: int) -> None:
-        self._visit(_MESSAGE.pack(due))
+    def announce(self, wake: Wake) -> None:
+        others = self._others()
+        to_few = wake.to_few and len(others) > _FEW
+        message, first, told = _MESSAGE.pack(wake.due, wake.tag, to_few), wake.due % (len(others) or 1), 0
+        for worker in others[first:] + others[:first]:  # so that the work is spread over all of them
+            with suppress(OSError), self._pipe_to(worker) as pipe:
+                os.write(pipe, message)  # if it is full, its worker has wake-ups enough
+                told += to_few and bool(os.fstat(pipe).st_mode & _LISTENING)
+            if told == _FEW:
+                return
 
     def dead(self) -> list[str]:
-        return self._visit(b"")
+        return [worker for worker in self._others() if self._is_dead(worker)]
 
-    def _visit(self, message: bytes) -> list[str]:
-        """Give every other worker the message, and return those that are dead."""
+    def _is_dead(self, worker: str) -> bool:
+        try:
+            with self._pipe_to(worker):
+                return False
+        except OSError as error:
+            return error.errno == errno.ENXIO
+
+    def _others(self) -> list[str]:
         try:
             workers = os.listdir(self._folder) if os.access(self._folder, os.R_OK) and hasattr(os, "mkfifo") else []
         except OSError:
             return []
-        dead = []
-        for worker in workers:
-            if worker == self._worker:
-                continue
-            try:
-                pipe = os.open(f"{self._folder}/{worker}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-                try:
-                    os.write(pipe, message)  # if it is full, its worker has wake-ups enough
-                finally:
-                    os.close(pipe)
-            except OSError as error:
-                if error.errno == errno.ENXIO:
-                    dead.append(worker)
-        return dead
+        return [worker for worker in workers if worker != self._worker]
+
+    @contextmanager
+    def _pipe_to(self, worker: str) -> Iterator[int]:
+        pipe = os.open(f"{self._folder}/{worker}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        try:
+            yield pipe
+        finally:
+            os.close(pipe)
 
     def forget(self, dead: Iterable[str]) -> None:
         for worker in dead:
@@ -134,8 +152,9 @@ class Presence(ForkAware):
         """Stop listening now, and go on looking alive for `after` seconds."""
         listener, self._listener = self._listener, None
         if listener is not None and self._pipe is not None:
+            _mark(self._pipe, 0)
             with suppress(BlockingIOError):  # if it is full, the listener is awake
-                os.write(self._pipe, _MESSAGE.pack(0))
+                os.write(self._pipe, _MESSAGE.pack(*Wake(0)))
             listener.join()
         with no_fork:
             _lingering[self] = monotonic() + after
@@ -156,6 +175,19 @@ class Presence(ForkAware):
         if self._pipe is not None:
             os.close(self._pipe)  # or the child would keep a dead parent's leases alive
         self._reset()
+
+
+def _earliest(data: bytes) -> Iterable[Wake]:
+    """Of the wake-ups that have piled up, the first for each queue."""
+    if len(data) % _MESSAGE.size:
+        return [Wake(0)]
+    latest_first = sorted(map(Wake._make, _MESSAGE.iter_unpack(data)), reverse=True)
+    return {(wake.tag, wake.to_few): wake for wake in latest_first}.values()
+
+
+def _mark(pipe: int, mark: int) -> None:
+    with suppress(OSError):  # without its mark, it is told all the same
+        os.fchmod(pipe, os.fstat(pipe).st_mode & 0o666 | mark)
 
 
 def _share(descriptor: int, database: os.stat_result, mode: int) -> None:
