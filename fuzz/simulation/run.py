@@ -128,6 +128,8 @@ class World:
                 self._answers_to_lose -= 1
                 self.judge.disturb(process, 3 * self.lease / 1000, harmful=True)
                 result = self._failure(process, "store_error")
+            if self.dice.random() < 0.05:  # so that a wake-up overtakes the answer
+                self.after(0, self._user_acts)
             return answer(result)
 
         process.later(min(wait, PATIENCE) + self.dice.uniform(HOP, self._slowest_commit), take_effect)
