@@ -28,10 +28,11 @@ from .harness import PAYLOAD, ROOT, fresh, in_turn, launch, result
 DAY = 86_400
 QUEUES = [f"queue-{number}" for number in range(10)]
 TABS = ["/", "/", "/", "/", "/schedules", "/schedules", "/schedules/sch-1", "/runs", "/runs", "/workers"]
+FILTERS = ["status=all", "status=scheduled", "status=overdue", "status=failed", "status=dispatched", "queue=queue-3"]
+FILTERS += ["owner=user-7", "q=report", "q=nowhere", "q=nowhere&status=all"]
 PAGES = [
-    *("/", "/schedules", "/schedules?status=all", "/schedules?status=failed", "/schedules?status=dispatched"),
-    *("/schedules?queue=queue-3", "/schedules?owner=user-7", "/schedules?q=report", "/schedules?q=nowhere"),
-    *("/schedules/sch-1", "/runs", "/runs?outcome=failures", "/runs?queue=queue-3", "/workers", "/metrics", "/healthz"),
+    *("/", "/schedules", *(f"/schedules?{each}" for each in FILTERS), "/schedules/sch-1"),
+    *("/runs", "/runs?outcome=failures", "/runs?queue=queue-3", "/workers", "/metrics", "/healthz"),
 ]
 COPIES = 100
 
@@ -111,7 +112,7 @@ def drain(db, count):
     return {"rate": count / (time.perf_counter() - began), "cpu": (time.process_time() - cpu) / count * 1e6}
 
 
-def pages(db, paths, ahead):
+def pages(db, ahead):
     """In milliseconds, over HTTP. The CPU time is that of the server and the client, but not PostgreSQL's."""
 
     def once(path):
@@ -121,7 +122,7 @@ def pages(db, paths, ahead):
 
     registry = ScheduleRegistry(db, now=(lambda: time.time() + ahead) if ahead else None)
     with registry, serving(dashboard(registry, authorize=lambda request: True, allow_changes=True)) as client:
-        return in_turn(5, **{path: lambda path=path: once(path) for path in paths})
+        return in_turn(5, **{path: lambda path=path: once(path) for path in PAGES})
 
 
 def whole_search(db):
@@ -166,11 +167,6 @@ def measure(db, size, rounds):
         if is_postgres(db):
             sql(db, "ANALYZE")
 
-    def show_pages(title, paths, ahead=0):
-        print(f"\n| {title} | ms | of which CPU |\n|---|---|---|")
-        for path, cost in fresh("web.pages", db, paths, ahead).items():
-            print(f"| `{path}` | {cost['wall']:.0f} | {cost['cpu']:.0f} |", flush=True)
-
     def drained(count, watched=False):
         add("web.add_due", count)
         if not watched:
@@ -182,8 +178,11 @@ def measure(db, size, rounds):
     began = time.perf_counter()
     add("web.fill", size)
     print(f"Filled in {time.perf_counter() - began:.0f} s.")
-    show_pages(f"{size:,} runs, and {size:,} to come", PAGES)
-    show_pages("a month later: all overdue, and no worker", ["/", "/schedules", "/workers", "/metrics"], 30 * DAY)
+    today, later = (fresh("web.pages", db, ahead) for ahead in (0, 30 * DAY))
+    print(f"\n| after {size:,} runs, in ms (of which CPU) | {size:,} to come | {size:,} overdue |\n|---|---|---|")
+    for path in PAGES:
+        costs = " | ".join(f"{each[path]['wall']:.0f} ({each[path]['cpu']:.0f})" for each in (today, later))
+        print(f"| `{path}` | {costs} |", flush=True)
     search = fresh("web.whole_search", db)
     print(f"\nA search of all that finds nothing ends after {search['seconds']:.1f} s, in {search['requests']} pages.")
     count = size // 10
