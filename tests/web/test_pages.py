@@ -97,6 +97,38 @@ def test_a_run_whose_worker_is_gone_says_so(path, registries, site):
     assert all("gone" in web.get(page).text for page in showing_runs)
 
 
+def test_the_list_has_the_true_next_time_of_one_that_runs_or_waits_to_try_again(path, registries, site):
+    def next_times():
+        return re.findall(r'<time datetime="(.*?)"', web.get("/schedules").body)
+
+    reg, web = registries(path, now=ManualClock(1_000_000_000)), site(registries(path, now=lambda: 1_000_000_001))
+    reg.create("work", after=0, backoff="1h")
+    assert next_times() == ["2001-09-09T01:46:40+00:00"]
+    (run,) = reg.claim()
+    assert next_times() == []
+    reg.retry(run)
+    assert next_times() == [reg.next_times("sch-1")[0].isoformat()] and next_times()[0] > "2001-09-09T02"
+
+
+def test_calls_of_one_task_are_told_apart_by_their_payloads(path, registries, site):
+    registries(path).create_many({"prompt": "greet", "after": 60, "payload": {"name": name}} for name in ("Åsa", "Bo"))
+    listed = site(path).get("/schedules").text
+    assert 'sch-1 · {"name": "Åsa"}' in listed and 'sch-2 · {"name": "Bo"}' in listed
+
+
+def test_work_that_its_queue_holds_up_says_why(path, registries, site):
+    reg, web = registries(path), site(path, allow_changes=True)
+    reg.create("work", every="1h")
+    assert "No live worker serves its queue" in web.act("/schedules/sch-1/run-now").text
+    reg.claim()
+    assert "no run can start" not in web.get("/schedules/sch-1").text and "paused queue" not in web.get("/").text
+    reg.set_queue("default", paused=True)
+    assert "Its queue is paused" in web.get("/schedules/sch-1").text
+    assert "1 paused queue, where no run can start: default." in web.get("/").text
+    reg.delete("sch-1")
+    assert "no run can start" not in web.get("/schedules/sch-1").text
+
+
 def test_a_mistake_in_the_address_is_named(path, registries, site):
     registries(path).create("work", after=60)
     web = site(path, allow_changes=True)

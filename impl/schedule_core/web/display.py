@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from schedule_core import ScheduleRecord, Status, hide_passwords
@@ -31,7 +32,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "state": words.state,
     "is_finished": is_finished,
     "took": took,
-    "pretty": lambda value: text(json.dumps(value, indent=2, ensure_ascii=False)),
+    "json": partial(json.dumps, ensure_ascii=False),
     "number": "{:,}".format,
     "utc": lambda moment: moment.strftime("%Y-%m-%d %H:%M:%S UTC"),
     "counted": words.count,

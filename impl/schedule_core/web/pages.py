@@ -35,6 +35,7 @@ def overview(visit: Visit) -> Response:
         "overview.html",
         empty=not totals and not registry.list(status="all", limit=1),
         problems=problems,
+        paused=[queue.name for queue in queues if queue.paused],
         running=running,
         running_count=running_count,
         waiting=sum(queue.waiting for queue in queues),
@@ -57,6 +58,7 @@ def schedules(visit: Visit) -> Response:
         empty=not records and not registry.list(status="all", limit=1),
         records=records,
         outcomes=registry.last_outcomes([record.id for record in records]),
+        next_time={record.id: _next_time(visit, record) for record in records},
         filters=filters,
         statuses=_STATUSES,
         queue_names=_queue_names(visit),
@@ -64,6 +66,13 @@ def schedules(visit: Visit) -> Response:
         cut_short=following is not None and len(records) < _PAGE,
         is_first=visit.given("after") is None and visit.given("before") is None,
     )
+
+
+def _next_time(visit: Visit, record: ScheduleRecord) -> datetime | None:
+    """While it runs or waits between attempts, its record has only the time when it fell due."""
+    if record.status is Status.OVERDUE and record.token:
+        return next(iter(visit.registry.next_times(record.id, 1)), None)
+    return record.scheduled_at if record.status in (Status.SCHEDULED, Status.OVERDUE) else None
 
 
 def _soonest_first(visit: Visit, filters: _Query) -> tuple[list[ScheduleRecord], _Query | None]:
@@ -107,7 +116,9 @@ def schedule(visit: Visit) -> Response:
     record = visit.schedule()
     problems = [problem for problem in visit.registry.health() if problem.schedule_id == record.id]
     times = visit.registry.next_times(record.id)
-    return visit.page("schedule.html", record=record, problems=problems, times=times, **_runs(visit, record.id))
+    queue = next((queue for queue in visit.registry.queues(count_to=1) if queue.name == record.queue), None)
+    runs = _runs(visit, record.id)
+    return visit.page("schedule.html", record=record, problems=problems, queue=queue, times=times, **runs)
 
 
 def runs(visit: Visit) -> Response:

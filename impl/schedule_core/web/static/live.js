@@ -118,7 +118,7 @@ async function refresh() {
       report(show(page) ? "held" : "live");
     } else if (page.querySelector("#reason")) {
       const [title, reason] = ["h1", "#reason"].map((part) => page.querySelector(part).textContent);
-      report("offline", `${title}: ${reason.replace(/\.$/, "")}`);
+      report("offline", `${title}: ${reason.replace(/[.?]$/, "")}`);
     } else {
       report("offline", "The server did not send the page. You may have to sign in again");
     }
