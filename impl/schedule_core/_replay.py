@@ -168,7 +168,7 @@ def _step(s: Schedule, e: StoredEntry, details: Details) -> rules.Step | None:
         case "pause":
             # The library's own pause of a damaged schedule cannot work out what it owes.
             paused = rules.pause(s._replace(terms=Terms()) if "error" in details else s, e.at, _C)
-            return paused or (rules.Step("pause", s) if "error" in details else None)
+            return paused or (rules.Step("pause", s) if details.keys() & {"error", "also_by"} else None)
         case "resume":
             return rules.resume(s, e.at)
         case "run_now":

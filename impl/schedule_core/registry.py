@@ -55,7 +55,7 @@ class ScheduleRegistry(Monitor):
     ) -> None:
         self._min_interval = duration(min_interval, "min_interval", least=0)
         served, age = _queue_names(queues), None if retention is None else duration(retention, "retention", least=0)
-        creator = _creator(retention_created_by)
+        creator = _optional_name(retention_created_by, "created_by")
         if on_event is not None and (not callable(on_event) or is_async(on_event)):
             raise InputError("invalid_rule", "on_event must be a function; an async one needs AsyncScheduleRegistry")
         given: object = executor
@@ -135,13 +135,16 @@ class ScheduleRegistry(Monitor):
         """Cancel a schedule, even in mid-run. False if it is unknown or already finished."""
         return self._store.edit(connection, edit.delete, reference(id))
 
-    def pause(self, id: str, *, connection: Any = None) -> ScheduleRecord:
-        """Hold a schedule until `resume`. A run in flight goes on."""
-        return self._edit(connection, edit.control, reference(id), rules.pause)
+    def pause(self, id: str, *, by: str | None = None, connection: Any = None) -> ScheduleRecord:
+        """Hold a schedule until `resume`. A run in flight goes on. With `by`, see `resume`."""
+        return self._edit(connection, edit.pause, reference(id), _optional_name(by, "by"))
 
-    def resume(self, id: str, *, connection: Any = None) -> ScheduleRecord:
-        """Let a paused schedule run again. A recurring one does not make up for its pause."""
-        return self._edit(connection, edit.control, reference(id), rules.resume)
+    def resume(self, id: str, *, by: str | None = None, connection: Any = None) -> ScheduleRecord:
+        """Let a paused schedule run again. A recurring one does not make up for its pause.
+
+        `by` is a name for a caller who may undo only its own pause. It is refused if anybody else has paused it.
+        """
+        return self._edit(connection, edit.resume, reference(id), _optional_name(by, "by"))
 
     def run_now(self, id: str, *, connection: Any = None) -> ScheduleRecord:
         """Make a one-shot due, or give a recurring schedule one extra occurrence, off its grid."""
@@ -257,7 +260,9 @@ class ScheduleRegistry(Monitor):
 
         With `created_by`, only that creator's. `progress` hears how many more schedules have been looked at.
         """
-        return prune.prune(self._store, duration(older_than, "older_than", least=0), progress, _creator(created_by))
+        return prune.prune(
+            self._store, duration(older_than, "older_than", least=0), progress, _optional_name(created_by, "created_by")
+        )
 
     # Running them
 
@@ -334,8 +339,8 @@ def _queue_names(queues: Iterable[str]) -> list[str]:
     return sorted({checks.name(queue, "queue") for queue in checks.several(queues, "queues")})
 
 
-def _creator(created_by: str | None) -> str | None:
-    return None if created_by is None else checks.name(created_by, "created_by")
+def _optional_name(name: str | None, what: str) -> str | None:
+    return None if name is None else checks.name(name, what)
 
 
 def _claimed(rec: object) -> ScheduleRecord:

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters, stdio_client
 
-from schedule_core import InputError, JobSpec
+from schedule_core import InputError, JobSpec, verify
 from schedule_core.mcp import Reminders
 from schedule_core.testing import ManualClock
 from tests.cli.conftest import PROGRAM
@@ -276,12 +276,15 @@ def test_an_agent_resumes_only_its_own_pauses(db, registries):
     assert "ask the user" in refusal(act, "resume")
 
 
-def test_a_pause_keeps_the_hosts_own_payload(reg):
-    kept, other = (reg.create("x", after=600, created_by="me", payload=data) for data in ({"thread": 7}, [7]))
-    for action in ("pause", "resume"):
-        reminders(reg).schedule_update(kept.id, action=action)
-    assert "only the host" in refusal(reminders(reg).schedule_update, other.id, action="pause")
-    assert reg.list() == [kept, other]
+def test_an_agent_cannot_resume_what_an_operator_has_paused_as_well(db, registries):
+    reg = registries(db)
+    made = reg.create("x", after=600, created_by="me", payload=["the host's"])
+    reminders(reg).schedule_update(made.id, action="pause")
+    reg.pause(made.id)
+    assert "ask the user" in refusal(reminders(reg).schedule_update, made.id, action="resume")
+    with pytest.raises(InputError, match="paused only by 'me'"):
+        reg.resume(made.id, by="me")
+    assert reg.resume(made.id) == made and verify(db) == []
 
 
 def test_an_offline_conversation_costs_nothing_and_is_served_at_once_on_return(db, registries):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from zlib import crc32
 
@@ -106,9 +107,22 @@ def delete(tx: Transaction, reference: Reference) -> bool:
 
 
 def control(tx: Transaction, reference: Reference, rule: Rule) -> int:
-    """Pause, resume or run now."""
     row = require(tx, reference)
     change(tx, row, rule)
+    return row.id
+
+
+def pause(tx: Transaction, reference: Reference, by: str | None) -> int:
+    row = _require_for(tx, reference, by)
+    if by is None and (first := _paused_by(tx, row)):
+        tx.save(row, rules.Entry("pause", {"also_by": first}))  # the pause is no longer theirs alone
+    change(tx, row, partial(rules.pause, by=by))
+    return row.id
+
+
+def resume(tx: Transaction, reference: Reference, by: str | None) -> int:
+    row = _require_for(tx, reference, by)
+    change(tx, row, rules.resume)
     return row.id
 
 
@@ -155,6 +169,21 @@ def change(tx: Transaction, row: Row, rule: Rule) -> None:
     tx.save(row, entry)
     if leased and entry is not None:
         tx.edited_claims[row.id] = row.token
+
+
+def _require_for(tx: Transaction, reference: Reference, by: str | None) -> Row:
+    row = require(tx, reference)
+    if by is not None and row.paused_by_user and _paused_by(tx, row) != by:
+        raise InputError("invalid_rule", f"sch-{row.id} is paused, and is not known to be paused only by {shown(by)}")
+    return row
+
+
+def _paused_by(tx: Transaction, row: Row) -> str | None:
+    """The name under which it is paused, if it is and the log still has that."""
+    sql = """SELECT coalesce(details, '{}') FROM schedule_events ${USING schedule_events_schedule}
+        WHERE place = $place AND kind = 'pause' ORDER BY seq DESC LIMIT 1"""
+    found = tx.arrays(sql, place=row.place) if row.paused_by_user else []
+    return found[0].get("by") if found else None
 
 
 def _align(tx: Transaction, row: Row) -> None:

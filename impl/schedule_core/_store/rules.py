@@ -83,13 +83,13 @@ def delete(row: Row, now: int) -> Entry:
     return entry
 
 
-def pause(row: Row, now: int) -> Entry | None:
+def pause(row: Row, now: int, by: str | None = None) -> Entry | None:
     if row.paused_by_user:
         return None
-    details = None
+    details: dict[str, Any] = {"by": by}
     with suppress(*UNREADABLE):
         if row.recurs and not row.only_latest:  # only what falls inside the pause is skipped
-            details = _accrue(row, now, now)
+            details |= _accrue(row, now, now)
             row.aim()
     row.status, row.pause_kept = "paused", int(row.undeclared_at is not None)
     return Entry("pause", details)

@@ -6,7 +6,7 @@ import re
 import reprlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import islice
@@ -14,7 +14,7 @@ from typing import Any
 
 from schedule_core import Action, InputError, ScheduleRecord, ScheduleRegistry, Status, find_zone
 
-from . import answers, pauses
+from . import answers
 from .arguments import is_blank, new_rule, rule_changes
 
 LISTED_PROMPT = 500  # characters of each prompt in a list
@@ -83,15 +83,24 @@ class Reminders:
             changes |= {} if is_blank(prompt) else {"prompt": prompt}
             if not changes and action is None:
                 raise InputError("invalid_rule", "nothing to change: give a prompt, a new time or rule, or an action")
-            if action == "pause":
-                pauses.check_may_pause(record)
-            elif action == "resume":
-                pauses.check_may_resume(self._registry, record)
+            if action == "resume" and record.status is Status.PAUSED:
+                self._hold(self._registry.pause, record)  # so that a refusal comes before any change
             if changes:
                 record = self._registry.update(record.id, **changes)
-            if action is not None:
-                record = (pauses.pause if action == "pause" else pauses.resume)(self._registry, record)
+            if action == "resume" and record.status is Status.PAUSED:
+                record = self._hold(self._registry.resume, record)
+            elif action == "pause" and record.status is not Status.PAUSED:
+                record = self._hold(self._registry.pause, record)
             return self._view(record)
+
+    def _hold(self, pause_or_resume: Callable[..., ScheduleRecord], record: ScheduleRecord) -> ScheduleRecord:
+        try:
+            return pause_or_resume(record.id, by=self._owner)
+        except InputError as error:
+            if error.code != "invalid_rule":
+                raise
+            advice = "ask the user to resume it"
+            raise InputError(error.code, f"{record.id} is not known to be paused only by you: {advice}") from None
 
     @contextmanager
     def _edit(self) -> Iterator[None]:
