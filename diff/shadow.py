@@ -38,7 +38,7 @@ def word_for(outcome):
 def expected_entry(change, now):
     kind, before, s = change.kind, change.before, change.after
     holder = s.lease or (before and before.lease)
-    concerns_a_claim = kind in (*ENDS_A_RUN, "claim", "timeout", "interrupted", "stop", "delete")
+    concerns_a_claim = kind in (*ENDS_A_RUN, "claim", "timeout", "overlap", "interrupted", "stop", "delete")
     pending = [each.at for each in s.owed[:1]] + [s.next_at] * (s.next_at is not None)
     skipped = []
     if kind in ("claim", "missed", "pause", "resume") or (

@@ -10,7 +10,7 @@ from .machine import Differential
 MUST_REACH = [
     *("create", "update", "delete", "pause", "resume", "run_now", "stop", "rerun", "declared", "undeclared"),
     *("claim", "renew", "dispatch", "retry", "snooze", "release", "failed", "missed", "stopped", "interrupted"),
-    *("timeout", "rewind", "prune", "snapshot", "refused report"),
+    *("timeout", "overlap", "rewind", "prune", "snapshot", "refused report"),
     *("a_return_from_a_false_future", "a_job_that_kills_its_workers_fails", "a_new_time_during_a_run"),
     *("an_edit_while_a_run_is_owed", "a_backoff_that_the_next_occurrence_ends", "a_claim_ahead_of_a_slot"),
     *("a_snooze_that_outlasts_the_next_occurrence", "a_run_that_a_shutdown_left_behind", "a_run_that_is_spread"),

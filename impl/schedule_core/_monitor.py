@@ -107,7 +107,8 @@ class Monitor:
 
         Other registries get None until it is acknowledged, or `lease` has passed. This one gets it again.
         """
-        name, kinds = checks.name(cursor, "cursor"), log.KINDS if kind is None else _among(kind, log.KINDS, "kind")
+        name = checks.name(cursor, "cursor")
+        kinds = log.KINDS if kind is None else _among(kind, (*log.KINDS, cursors.ALARM), "kind")
         return cursors.next_event(self._store, name, self._worker.client.name, kinds, duration(lease, "lease"))
 
     def acknowledge(self, cursor: str, event: Event) -> bool:

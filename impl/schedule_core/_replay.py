@@ -175,6 +175,8 @@ def _step(s: Schedule, e: StoredEntry, details: Details) -> rules.Step | None:
             return rules.run_now(s, e.at, _C)
         case "stop":
             return rules.stop(s._replace(lease=s.lease and s.lease._replace(until=e.at + 1)), e.at)  # it may be renewed
+        case "overlap" if s.lease and rules.holds(s, e.worker or "", e.token):  # the log cannot show the last renewal
+            return rules.renew(s._replace(lease=s.lease._replace(since=-END_OF_TIME)), 1, e.at)
         case "rerun":
             return rules.Step("rerun", s)
         case "declared" | "undeclared":

@@ -137,6 +137,11 @@ def a_run_that_is_spread(t: Transition) -> bool:
 
 
 @sometimes
+def a_run_that_is_still_going_when_next_due(t: Transition) -> bool:
+    return _any(t, "overlap")
+
+
+@sometimes
 def a_rerun(t: Transition) -> bool:
     return _any(t, "rerun")
 

@@ -24,7 +24,7 @@ _STAYS = {(_S, _S), (_P, _P)}
 _MAY_FAIL = _STAYS | {(_S, Status.FAILED), (_P, Status.FAILED)}
 LEGAL = {
     **dict.fromkeys(("update", "run_now", "stop", "declared", "undeclared", "rewind", "rezone"), _STAYS),
-    **dict.fromkeys(("renew", "timeout", "retry", "snooze", "interrupted", "release"), _STAYS),
+    **dict.fromkeys(("renew", "overlap", "timeout", "retry", "snooze", "interrupted", "release"), _STAYS),
     "claim": {(_S, _S)},
     "missed": {(_S, _S), (_S, Status.FAILED)},
     "dispatch": _STAYS | {(_S, Status.DISPATCHED), (_P, Status.DISPATCHED)},

@@ -130,6 +130,7 @@ def models(*, deep: bool = False) -> list[Model]:
             lease=2,
             cases=(
                 cases.a_skipped_stretch,
+                cases.a_run_that_is_still_going_when_next_due,
                 cases.a_return_from_a_false_future,
                 cases.an_outcome_after_the_lease_ran_out,
             ),

@@ -176,8 +176,12 @@ def holds(s: Schedule, worker: str, token: int) -> bool:
 
 
 def renew(s: Schedule, length: int, now: int) -> Step:
+    """The first renewal after the schedule has fallen due again logs that the run is in its way."""
     assert s.lease is not None
-    return Step(UNLOGGED, s._replace(lease=s.lease._replace(since=now, until=now + length, unconfirmed=False)))
+    held = s.status != Status.SCHEDULED or s.undeclared
+    overlaps = not held and s.next_at is not None and s.lease.since < s.next_at + s.terms.offset <= now
+    lease = s.lease._replace(since=now, until=now + length, unconfirmed=False)
+    return Step("overlap" if overlaps else UNLOGGED, s._replace(lease=lease))
 
 
 def overrun(s: Schedule) -> Step:

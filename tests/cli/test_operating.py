@@ -155,7 +155,7 @@ def test_an_alert_is_retried_and_survives_a_restart(command, db, registries, tmp
 
 @pytest.mark.slow
 def test_each_missed_timed_out_or_hanging_run_brings_one_alert(cli, reg, registries, path, tmp_path):
-    worker = cli.worker("--on-failure", "cat >> alerts", "--drain", "0", *QUICK)
+    worker = cli.worker("--on-failure", "cat >> alerts", "--drain", "0", "--lease", "6", *QUICK)
     hang = JobSpec("shell", "sleep 100")
     registries(path, now=lambda: time.time() - 60).create("missed", after=0, max_lateness=1)
     reg.create("last attempt", after=0, job=hang, timeout=0.2, max_attempts=1)
@@ -168,6 +168,32 @@ def test_each_missed_timed_out_or_hanging_run_brings_one_alert(cli, reg, registr
         ("hanging", "stuck"),
         ("last attempt", "failed"),
         ("missed", "missed"),
+    ]
+
+
+@pytest.mark.slow
+def test_what_went_wrong_while_no_worker_sent_alerts_is_sent_later_and_once(cli, registries, path, tmp_path, clock):
+    def run(rec):
+        raise Retry("no disk", after=60)
+
+    reg = registries(path, now=clock, executor=run, queues=["elsewhere"], autostart=False)
+    reg.next_event("on-failure")
+    reg.create("for ever", after=0, queue="elsewhere")
+    assert clock.run(reg, 400) == 0 and len(reg.runs()) == 7
+    reg.delete("sch-1")
+    reg.create("long", every=600, queue="elsewhere")
+    clock.advance(600)
+    (held,) = reg.claim()
+    clock.advance(600)
+    reg.renew(held)
+    reg.complete(held)
+    for _ in range(2):
+        worker = cli.worker("--on-failure", "cat >> alerts", *QUICK)
+        eventually(lambda: cli.started[0].err.count("alert sent") == 2)
+        assert worker.stop() == 0
+    assert [(alert["alert"], alert["message"], alert["attempt"]) for alert in alerts(tmp_path)] == [
+        ("failing", "sch-1 for ever has failed five times in a row: no disk", 5),
+        ("stuck", "sch-2 long was still running when it was next due", 1),
     ]
 
 

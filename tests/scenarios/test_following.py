@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from schedule_core import GiveUp, Snooze, copy
+from schedule_core import GiveUp, Retry, Snooze, copy, verify
 from schedule_core._model.outcomes import Unstarted
 from schedule_core._store import counters, cursors
 from tests.rigs.stores import connect, sql
@@ -38,6 +38,24 @@ def test_a_cursor_starts_from_now_and_outlives_its_reader(front, worker, monkeyp
     assert handle_all(worker(), "another") == []
     assert handle_all(worker()) == ids
     assert handle_all(worker()) == []
+
+
+def test_the_fifth_failure_and_a_run_in_the_way_of_the_next_each_reach_a_cursor_once(db, worker, clock):
+    reg, heard = worker(), []
+    reg.next_event("alerts")
+    reg.create("x", every=HOUR, catch_up="all", max_attempts=100)
+    clock.advance(HOUR)
+    for _ in range(7):
+        reg.retry(*reg.claim(), Retry('"alarm":', after=0))
+    (held,) = reg.claim()
+    for _ in range(5):
+        clock.advance(HOUR / 2)
+        reg.renew(held)
+    while event := reg.next_event("alerts", kind=["overlap", "alarm"]):
+        heard.append((event.kind, event.details.get("alarm"), event.token, event.at))
+        reg.acknowledge("alerts", event)
+    assert heard == [("retry", "failing", 5, t(HOUR)), ("overlap", None, 8, t(2 * HOUR))]
+    assert verify(db) == []
 
 
 def test_an_entry_is_one_readers_until_its_lease_ends(worker, clock):

@@ -147,6 +147,9 @@ def test_three_interruptions_in_a_row_are_stuck(worker, clock):
     end.set()
     assert codes(watcher) == ["stuck"]
     assert [run.outcome for run in watcher.runs()] == ["interrupted"] * 3
+    assert [(each.token, each.details["alarm"]) for each in watcher.events() if "alarm" in each.details] == [
+        (3, "stuck")
+    ]
 
 
 def test_a_damaged_schedule_is_reported(db, registries, clock):

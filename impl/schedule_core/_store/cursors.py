@@ -14,6 +14,8 @@ OURS = " "  # begins the name of a cursor that holds back no prune. A user's nam
 STRIDE = 20_000  # entries that one statement goes through
 _REFRESH = 3_600_000  # how often a reader with nothing to read says that it is still there
 
+ALARM = "alarm"  # in place of a kind: every entry that has this detail
+_HAS_ALARM = "kind IN ('retry', 'release', 'interrupted') AND details LIKE $alarm"  # a user's own quotes are escaped
 _FREE = "(holder IS NULL OR holder = $reader OR abs($now - used_at) >= lease)"
 _MOVE = f"""UPDATE schedule_cursors SET passed = $to, holder = $holder, lease = $lease, used_at = $now
     WHERE name = $name AND passed = $passed AND {_FREE}"""
@@ -82,8 +84,9 @@ def _look(tx: Transaction, name: str, reader: str, kinds: Collection[str]) -> _L
     for passed, used_at in tx.arrays(sql, name=name, reader=reader):
         to = stride(tx, passed, end := log.end(tx))
         sql = f"""SELECT {log.ENTRY} FROM schedule_events WHERE seq > $passed AND seq <= $to
-            AND kind IN (SELECT value FROM ${{EACH kinds}}) ORDER BY seq LIMIT 1"""
-        found = tx.arrays(sql, passed=passed, to=to, kinds=compact(list(kinds)))
+            AND (kind IN (SELECT value FROM ${{EACH kinds}}){f" OR {_HAS_ALARM}" if ALARM in kinds else ""})
+            ORDER BY seq LIMIT 1"""
+        found = tx.arrays(sql, passed=passed, to=to, kinds=compact(list(kinds)), alarm=f'%"{ALARM}":%')
         event = log.to_event(log.StoredEntry(*found[0])) if found else None
         return _Look(passed, event.seq - 1 if event else to, event, to >= end, abs(tx.now - used_at) >= _REFRESH)
     return None

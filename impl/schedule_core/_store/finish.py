@@ -45,8 +45,7 @@ def finish(tx: Transaction, worker: str, reports: Collection[Report], *, wait: b
 def renew(tx: Transaction, worker: str, claims: Collection[Claim], lease: int, *, wait: bool) -> Held:
     held = _held(tx, worker, claims, wait=wait)
     for row in held.rows.values():
-        rules.renew(row, lease, tx.now)
-        tx.save(row)
+        tx.save(row, rules.renew(row, lease, tx.now))
     return held
 
 

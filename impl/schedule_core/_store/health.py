@@ -14,8 +14,8 @@ from .._model.times import MS
 from .declared import unknown_work
 from .queues import queues
 from .row import UNREADABLE
-from .rules import FAILING
-from .schema import IN_FLIGHT, STUCK, TROUBLE, TROUBLE_AT, TROUBLED
+from .rules import FAILING, STUCK
+from .schema import IN_FLIGHT, TROUBLE, TROUBLE_AT, TROUBLED
 from .transaction import Transaction
 
 _DAY = 86_400_000

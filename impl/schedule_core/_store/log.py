@@ -15,8 +15,8 @@ from .transaction import Reference, Transaction, named
 ENTRY = array(EVENTS)
 KINDS = (
     *("create", "update", "delete", "pause", "resume", "run_now", "rerun", "stop", "declared", "undeclared"),
-    *("claim", "timeout", "dispatch", "retry", "snooze", "failed", "missed", "stopped", "interrupted", "release"),
-    *("rewind", "rezone", "snapshot"),
+    *("claim", "dispatch", "retry", "snooze", "failed", "missed", "stopped", "interrupted", "release"),
+    *("timeout", "overlap", "rewind", "rezone", "snapshot"),
 )
 _TIMES = ("skipped_from", "skipped_to", "retry_at", "replaces", "first", "occurrence_at")
 

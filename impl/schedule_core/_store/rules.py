@@ -18,6 +18,7 @@ from .row import BACKLOG, UNREADABLE, Occurrence, Row, dump_stretches, load_stre
 CORRECTION = 3 * 3_600_000  # a longer rewind is a correction, as it is for cron
 SUSPICION = 5  # lost leases in a row, after which a schedule may be what kills its workers
 FAILING = 5  # failed attempts in a row, after which somebody should look
+STUCK = 3  # interruptions in a row, after which a run may never get to its end
 
 
 class Run(NamedTuple):
@@ -205,8 +206,13 @@ def claim(row: Row, worker: str, lease: int, now: int, behind: bool = False) -> 
     return Entry("claim", details, Run(worker, row.attempt))
 
 
-def renew(row: Row, lease: int, now: int) -> None:
+def renew(row: Row, lease: int, now: int) -> Entry | None:
+    """The first renewal after the schedule has fallen due again logs that the run is in its way."""
+    since = row.timed_at
     row.timed_at, row.lease_until, row.unconfirmed = now, now + lease, 0
+    if row.status != "scheduled" or row.next_at is None or since is None:
+        return None
+    return Entry("overlap", None, Run(row.claimed_by)) if since < row.next_at + row.spread_by <= now else None
 
 
 def overrun(row: Row) -> Entry:
@@ -237,8 +243,8 @@ def finish(row: Row, outcome: Outcome, now: int) -> Entry:
         case Interrupted(output):
             return _stopped(row, {"reason": "interrupted", "output": output}) or _interrupt(row, output)
         case Abandoned():
-            entry = Entry("interrupted", None, run, None if row.abandoned else "interrupted")
-            row.abandoned, row.interruptions = 1, row.interruptions + 1
+            entry = Entry("interrupted", _count_interruption(row), run, None if row.abandoned else "interrupted")
+            row.abandoned = 1
             return entry
         case Unstarted():
             return _stopped(row, {"reason": "unstarted"}) or _hand_back(row)
@@ -405,6 +411,8 @@ def _fail(row: Row, failure: Failed, entry: Entry, now: int) -> Entry:
     row.failures += 1
     if entry.kind == "retry":
         row.pinned = int(failure.after is not None)
+    if row.streak == FAILING:
+        entry = entry._replace(details={**(entry.details or {}), "alarm": "failing"})
     return _try_again(row, wait, entry, now)
 
 
@@ -416,10 +424,16 @@ def _snooze(row: Row, after: int, now: int) -> Entry:
 
 def _interrupt(row: Row, output: str | None = None) -> Entry:
     """A run that was abandoned has been logged and counted already."""
-    details = {"reason": "interrupted", "output": output}
+    details = {"reason": "interrupted", "output": output} | ({} if row.abandoned else _count_interruption(row))
     entry = Entry("release", details, _run(row), None if row.abandoned else "interrupted")
-    row.attempt, row.interruptions = max(0, row.attempt - 1), row.interruptions + (not row.abandoned)
+    row.attempt = max(0, row.attempt - 1)
     return _try_again(row, None, entry, 0)
+
+
+def _count_interruption(row: Row) -> dict[str, Any]:
+    """Returns what the log should say of it."""
+    row.interruptions += 1
+    return {"alarm": "stuck" if row.interruptions == STUCK else None}
 
 
 def _hand_back(row: Row) -> Entry:

@@ -8,11 +8,10 @@ from .._db.session import Session
 from .._db.tables import TABLES
 from .._model.errors import ScheduleError
 from .._runtime.clock import Clock
-from .rules import FAILING
+from .rules import FAILING, STUCK
 
 FORMAT = 2
 FORMAT_1_TABLES = {"schedules", "schedule_events", "schedule_meta"}
-STUCK = 3  # interruptions in a row, after which a run may never get to its end
 
 # Each of these must be spelled in a query exactly as in its index, or the index is not used.
 FREE = "status = 'scheduled' AND claimed_by IS NULL"

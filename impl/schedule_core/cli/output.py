@@ -20,7 +20,7 @@ _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2
 HIDDEN = "***"  # in place of the value of a job's variable
 _COLOURS = {
     **dict.fromkeys(("running", "dispatch", "dispatched", "done"), "green"),
-    **dict.fromkeys(("overdue", "retry", "paused", "stopped", "interrupted"), "yellow"),
+    **dict.fromkeys(("overdue", "retry", "paused", "stopped", "interrupted", "overlap"), "yellow"),
     **dict.fromkeys(("failed", "missed", "timeout", "lost"), "red"),
 }
 

@@ -28,6 +28,7 @@ _MEANINGS = {
     "stop": "a user asked the run to end",
     "stopped": "it ended as asked, and its occurrence is given up",
     "timeout": "it has run past its timeout",
+    "overlap": "it is due again, and its last run is still going",
     "missed": "it was too late to start",
     "interrupted": "its worker shut down before it ended",
     "declared": "a worker's code declares it again",
