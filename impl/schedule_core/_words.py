@@ -7,8 +7,9 @@ from functools import lru_cache
 
 from cronsim import CronSim, CronSimError
 
-from schedule_core import Run, ScheduleError, ScheduleRecord, find_zone, hide_passwords, preview
+from schedule_core import Run, ScheduleError, ScheduleRecord, Status, find_zone, hide_passwords, preview
 
+UNFINISHED = (Status.SCHEDULED, Status.OVERDUE, Status.PAUSED)
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
 _SECOND = timedelta(seconds=1)
 _ANY_TIME = datetime(2000, 1, 1)
@@ -69,6 +70,10 @@ def _local(moment: datetime, zone: str | None = None) -> datetime:
         return moment.astimezone(None if zone is None else find_zone(zone))
     except (OverflowError, ValueError, ScheduleError):  # at the ends of the calendar, or in a damaged zone
         return moment
+
+
+def iso(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def stamp(moment: datetime) -> str:

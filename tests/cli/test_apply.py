@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 import pytest
 
-from schedule_core import InputError
 from schedule_core.cli.schedule_file import ScheduleFile
 from tests.rigs.stores import eventually
 
@@ -57,6 +56,22 @@ def test_neither_a_dry_run_nor_a_bad_file_makes_a_database(cli, path, tmp_path):
     assert not Path(path).exists()
 
 
+def test_it_says_what_will_not_run_and_what_goes_on_running(cli, reg, tmp_path):
+    (tmp_path / "jobs.toml").write_text(f'{HEAD}every = "1h"\nqueue = "a b"\n')
+    reg.claim()
+    assert cli.run("apply", "jobs.toml").stderr == (
+        "No worker serves the queue 'a b'. Start one: schedule-core run --queue 'a b'\n"
+    )
+    reg.run_now("first")
+    reg.claim()
+    reg.set_queue("a b", paused=True)
+    (tmp_path / "jobs.toml").write_text('name = "ops"\n[schedules.job]\nevery = "2h"\nqueue = "a b"\n')
+    assert cli.run("apply", "jobs.toml").stderr.splitlines() == [
+        "first is running, and goes on to its end.",
+        "The queue 'a b' is paused. To let it go on: schedule-core queue resume 'a b'",
+    ]
+
+
 def test_a_command_gets_its_settings_and_never_runs_as_another_user(cli, reg, tmp_path):
     (tmp_path / "sub").mkdir()
     (tmp_path / "jobs.toml").write_text(rf"""
@@ -80,6 +95,8 @@ def test_a_command_gets_its_settings_and_never_runs_as_another_user(cli, reg, tm
     assert (tmp_path / "sub/seen").read_text() == "it's 100% \\n $A\n/bin/bash $HOME true\n"
     (run,) = reg.runs("theirs")
     assert run.outcome == "failed" and "the user someone-else" in run.output and not (tmp_path / "sub/ran").exists()
+    shown = cli("show", run.key)
+    assert re.search("^User +someone-else$", shown, re.MULTILINE) and "id -un" not in shown
 
 
 @pytest.mark.parametrize(
@@ -138,9 +155,5 @@ MISTAKES = [
 def test_a_mistake_is_refused_with_its_line_and_its_cause(load, reg):
     for content, message in MISTAKES:
         with pytest.raises(click.UsageError, match=re.escape(message)):
-            file = load(content)
-            try:
-                reg.apply(file.name, file.schedules)
-            except InputError as error:
-                raise file.blame(error) from None
+            load(content).apply(reg, dry_run=False)
     assert reg.list(status="all") == []

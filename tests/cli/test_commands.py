@@ -133,13 +133,18 @@ def test_an_unknown_or_finished_schedule_is_named_as_such(cli, reg):
     assert "has finished (cancelled)" in cli.refuses("delete", "sch-1")
 
 
+def test_a_list_on_a_terminal_shows_enough_of_a_key_to_type_it(cli, reg):
+    reg.create("send the invoices", key="shop-send-queued-mail", cron="0,10,20,30 * * * *", time_zone="UTC")
+    assert "shop-send-queued-mail" in cli.on_terminal("list")
+
+
 def test_a_table_fits_the_terminal_and_shows_text_as_text(cli, reg):
     reg.create(CHINESE * 9, at="2099-03-01T00:00:00Z")
     reg.create("[red]a\x1b]0;b\x07\n", every=5400)
     reg.create("x" * 200, cron="0,10,20,30,40,50 9-17 * * MON-FRI", time_zone="UTC")
     head, *rows = cli.on_terminal("list").splitlines()
     assert len(rows) == 3 and max(map(cell_len, rows)) == 80
-    prompts = [row[head.index("PROMPT") :] for row in rows]
+    prompts = [row[head.index("KEY: PROMPT") :] for row in rows]
     assert prompts[0].startswith(CHINESE[:5]) and prompts[1].startswith(r"[red]a\x1b]0;b") and prompts[2][0] == "x"
     local = reg.get("sch-2").scheduled_at + timedelta(hours=8)
     assert f"{local:%b %d %H:%M} in 1h" in rows[1]

@@ -265,8 +265,16 @@ def test_the_shell_completes_keys_and_zones(cli, reg, path):
         return cli(COMP_WORDS=f"schedule-core {line}", **env).split()
 
     assert offered(f"--db {path} stop ba", SCHEDULE_CORE_DB="absent") == ["plain,backup"]
-    assert offered("add x --tz europe/berl") == ["plain,Europe/Berlin"]
+    assert offered("add x --tz europe/berl") == offered("mcp --tz europe/berl") == ["plain,Europe/Berlin"]
     assert offered("show ba", SCHEDULE_CORE_DB="absent") == []
+
+
+def test_a_run_whose_worker_is_gone_does_not_pass_for_a_healthy_one(cli, registries, path):
+    gone = registries(path, now=lambda: time.time() - 3600)
+    gone.create("x", after=0)
+    gone.claim()
+    assert "its worker is gone" in cli("runs") and "its worker is gone" in cli("show", "sch-1")
+    assert "which is gone" in cli.run("status").stdout
 
 
 def test_the_log_puts_a_stop_and_a_rerun_into_words(cli, reg):

@@ -7,7 +7,8 @@ import click
 
 from schedule_core import ScheduleRegistry, find_zone
 
-from .options import db_option, location
+from . import completion
+from .options import db_option, location, zone_option
 from .parsing import DURATION
 
 
@@ -20,8 +21,8 @@ from .parsing import DURATION
     metavar="COUNT",
     help="How many unfinished reminders it may have. Default: 100.",
 )
-@click.option("--queue", default="default", help="The queue that its reminders go into.")
-@click.option("--tz", "time_zone", metavar="ZONE", help="The user's zone: for answers, cron lines and local times.")
+@click.option("--queue", default="default", shell_complete=completion.queues, help="The queue for its reminders.")
+@zone_option("The user's zone: for answers, cron lines and local times.")
 @click.option(
     "--min-interval",
     type=DURATION,

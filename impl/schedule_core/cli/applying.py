@@ -1,15 +1,16 @@
 """The `apply` command: makes the store match a file."""
 
-import os
 from datetime import timedelta
+from functools import partial
 from typing import BinaryIO
 
 import click
 
-from schedule_core import Change, InputError, ScheduleRegistry
+from schedule_core import Change, ScheduleRegistry
 
-from .options import common, is_url, location, min_interval_option
-from .output import say, say_json
+from . import views
+from .options import common, is_new, location, min_interval_option, trial
+from .output import note, say, say_json
 
 _DONE = {"add": "Added", "change": "Changed", "remove": "Removed"}
 _FIELD_NAMES = {"created_by": "owner", "job": "command or its settings"}
@@ -32,31 +33,32 @@ def apply(file: BinaryIO, dry_run: bool, min_interval: timedelta, as_json: bool)
       time_zone = "Europe/Berlin"
       command = "./backup.sh --full"
     """
-    from tempfile import TemporaryDirectory
-
     from .schedule_file import ScheduleFile
 
-    wanted, db = ScheduleFile(file), location()
-
-    def apply_to(where: str, dry_run: bool) -> list[Change]:
-        with ScheduleRegistry(where, min_interval=min_interval) as registry:
-            try:
-                return registry.apply(wanted.name, wanted.schedules, dry_run=dry_run)
-            except InputError as error:
-                raise wanted.blame(error) from None
-
-    changes = None
-    if not is_url(db) and not os.path.exists(os.path.expanduser(db)):
-        with TemporaryDirectory() as scratch:  # so that neither a dry run nor bad input leaves a database behind
-            changes = apply_to(os.path.join(scratch, "trial.db"), dry_run=True)
-    if changes is None or not dry_run:
-        changes = apply_to(db, dry_run)
+    wanted = ScheduleFile(file)
+    if is_new() and not dry_run:
+        with trial(min_interval=min_interval) as registry:
+            wanted.apply(registry, dry_run=True)
+    store = trial if is_new() and dry_run else partial(ScheduleRegistry, location())
+    with store(min_interval=min_interval) as registry:
+        running = {record.id for record in registry.list(status="running")}
+        changes = wanted.apply(registry, dry_run=dry_run)
+        queues, touched = {queue.name: queue for queue in registry.queues(count_to=1)}, {each.key for each in changes}
+        used = {item.get("queue", "default").strip() for item in wanted.schedules if item["key"] in touched}
+        notes = [views.queue_note(registry, name, queues.get(name)) for name in sorted(used)]
     if as_json:
         say_json([change._asdict() for change in changes])
-        return
+    else:
+        for line in [_line(change, dry_run) for change in changes] or [f"Nothing to change in {wanted.name!r}"]:
+            say(line)
     for change in changes:
-        line = f"{f'Would {change.action}' if dry_run else _DONE[change.action]} {change.key}"
-        fields = ", ".join(_FIELD_NAMES.get(field, field) for field in change.fields)
-        say(line + (f" ({change.id})" if change.id else "") + (f": {fields}" if fields else ""))
-    if not changes:
-        say(f"Nothing to change in {wanted.name!r}")
+        if change.action == "remove" and change.id in running:
+            note(f"{change.key} is running, and goes on to its end.")
+    for text in filter(None, notes):
+        note(text)
+
+
+def _line(change: Change, dry_run: bool) -> str:
+    line = f"{f'Would {change.action}' if dry_run else _DONE[change.action]} {change.key}"
+    fields = ", ".join(_FIELD_NAMES.get(field, field) for field in change.fields)
+    return line + (f" ({change.id})" if change.id else "") + (f": {fields}" if fields else "")

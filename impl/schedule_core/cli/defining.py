@@ -13,7 +13,7 @@ from schedule_core import JobSpec, ScheduleRecord, ScheduleRegistry
 
 from . import completion, views
 from .editing import report, unfinished, worker_note
-from .options import common, existing, is_url, location, rule_options, together
+from .options import common, existing, is_new, is_url, location, rule_options, together, trial
 from .parsing import COUNT, DURATION, DURATIONS, JSON, UNLIMITED, VARIABLE
 from .times import settle_rule
 
@@ -76,14 +76,11 @@ def add(as_json: bool, min_interval: Any, **options: Any) -> None:
     Give one of --after, --at, --every and --cron. A command runs in this folder, with its arguments exactly
     as given.
     """
-    arguments, db = settle_rule(_with_job(_given(options), None)), location()
-    if not is_url(db) and not os.path.exists(os.path.expanduser(db)):
-        from tempfile import TemporaryDirectory
-
-        # So that bad input leaves no database behind.
-        with TemporaryDirectory() as scratch, ScheduleRegistry(f"{scratch}/db", min_interval=min_interval) as trial:
-            trial.create(**arguments)
-    with ScheduleRegistry(db, min_interval=min_interval) as registry:
+    arguments = settle_rule(_with_job(_given(options), None))
+    if is_new():
+        with trial(min_interval=min_interval) as registry:
+            registry.create(**arguments)
+    with ScheduleRegistry(location(), min_interval=min_interval) as registry:
         old = registry.get(arguments["key"]) if arguments.get("key", "").strip() else None
         new = registry.create(**arguments)
         changes = views.changes(old, new) if old and old.id == new.id else None

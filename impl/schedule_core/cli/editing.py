@@ -87,7 +87,7 @@ def rerun(id: str, occurrence: str | None, as_json: bool) -> None:
 
 def unfinished(registry: ScheduleRegistry, reference: str) -> ScheduleRecord:
     record = find(registry, reference)
-    if record.status not in views.UNFINISHED:
+    if record.status not in words.UNFINISHED:
         advice = "rerun it, or add a new schedule"
         raise InputError("schedule_not_found", f"{record.id} has finished ({record.status}): {advice}")
     return record
@@ -98,11 +98,7 @@ def worker_note(registry: ScheduleRegistry, record: ScheduleRecord) -> str | Non
     queue = next((each for each in registry.queues(count_to=1) if each.name == record.queue), None)
     if queue is None or record.status is Status.PAUSED:
         return None
-    if queue.paused:
-        return f"The queue {queue.name!r} is paused. It runs after 'schedule-core queue resume'."
-    if not queue.workers:
-        return f"No worker serves the queue {queue.name!r}. Start one: {views.run_command(registry, queue.name)}"
-    return None
+    return views.queue_note(registry, queue.name, queue)
 
 
 def report(

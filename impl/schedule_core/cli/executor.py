@@ -12,9 +12,9 @@ from datetime import UTC, datetime, timedelta
 from schedule_core import Done, Retry, ScheduleRecord, Snooze, Stopping, hide_passwords, raise_if_stopping
 
 from .. import _words as words
-from . import commands, guard
+from . import commands, guard, users
 from .options import app_folder, is_url
-from .output import iso, safe, say, say_json, to_json
+from .output import safe, say, say_json, to_json
 
 logger = logging.getLogger("schedule_core.cli")
 
@@ -43,7 +43,8 @@ class Runner:
             )
         pwsh = ["pwsh", "-NoProfile", "-NonInteractive", "-Command", job.command]
         argv = pwsh if job.kind == "pwsh" else commands.shell(job.command, (job.env or {}).get("PATH"))
-        logger.info("%s started: %s", words.name(rec), hide_passwords(job.command, 200))
+        _, as_written = users.split(job.command)
+        logger.info("%s started: %s", words.name(rec), hide_passwords(as_written, 200))
         return self._run(rec, argv, rec.timeout, "")
 
     def deliver_reminder(self, rec: ScheduleRecord) -> Done | None:
@@ -77,7 +78,7 @@ class Runner:
         cwd = os.fspath(rec.job.cwd) if rec.job and rec.job.cwd else None
         facts = {
             "SCHEDULE_ID": rec.id,
-            "SCHEDULE_OCCURRENCE_AT": iso(rec.occurrence_at or rec.scheduled_at),
+            "SCHEDULE_OCCURRENCE_AT": words.iso(rec.occurrence_at or rec.scheduled_at),
             "SCHEDULE_ATTEMPT": str(rec.attempt),
         }
         order = guard.Order(

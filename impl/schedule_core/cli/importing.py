@@ -18,8 +18,9 @@ from schedule_core import find_zone
 from .. import _words as words
 from . import crontab
 from .files import read_text, refusal
+from .options import zone_option
 from .output import safe
-from .times import settle_rule
+from .times import machine_zone
 
 _SHARED = ("time_zone", "shell", "cwd")
 _PRELUDE = {".", "[", "[[", "cd", "command", "export", "if", "sleep", "source", "test"}
@@ -36,7 +37,7 @@ _WRAPPER = re.compile(
     help="Whether a user's name follows each time, as in /etc/crontab and /etc/cron.d.",
 )
 @click.option("--user", help="Whose jobs to import. Only that user's worker will run them. Default: you.")
-@click.option("--tz", "time_zone", metavar="ZONE", help="For lines with no CRON_TZ above. Default: this machine's.")
+@zone_option("For lines with no CRON_TZ above. Default: this machine's.")
 @click.option("--name", help="The name of the set. Default: the file's and the user's.")
 @click.pass_context
 def import_crontab(
@@ -62,7 +63,7 @@ def import_crontab(
     if time_zone is not None:
         time_zone = find_zone(time_zone).key
     elif not all(job.variables.get("CRON_TZ") for job in jobs.values()):
-        time_zone = settle_rule({"cron": "@daily"})["time_zone"]
+        time_zone = machine_zone()
     stem = _slug(name or (path.stem if path.is_file() else "")) or "crontab"
     tables = {number: _table(job, user, time_zone) for number, job in jobs.items()}
     document = _document(name or (stem if stem == user else f"{stem}-{user}"), stem, user, lines, tables)

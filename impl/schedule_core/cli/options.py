@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 from zoneinfo import available_timezones
 
@@ -29,8 +30,11 @@ def _remember_db(ctx: click.Context, _: click.Parameter, value: str | None) -> N
         ctx.meta["db"] = value  # shared, so the option may stand before or after the command's name
 
 
-def _zones(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    return sorted(name for name in available_timezones() if name.lower().startswith(typed.lower()))
+def zone_option(help: str) -> Callable[[F], F]:
+    def zones(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+        return sorted(name for name in available_timezones() if name.lower().startswith(typed.lower()))
+
+    return click.option("--tz", "time_zone", metavar="ZONE", shell_complete=zones, help=help)
 
 
 db_option = click.option(
@@ -38,6 +42,7 @@ db_option = click.option(
     metavar="PATH|URL",
     expose_value=False,
     callback=_remember_db,
+    shell_complete=click.Path().shell_complete,
     help="A SQLite file or a postgresql:// URL. Default: $SCHEDULE_CORE_DB, else a file in your application folder.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Answer in JSON.")
@@ -59,13 +64,7 @@ rule_options = together(
     click.option("--at", metavar="TIME", help="Once, at 17:30, 'friday 9am', '2027-03-01 09:00' or RFC 3339."),
     click.option("--every", type=DURATION, help="Again and again, at this interval."),
     click.option("--cron", metavar="LINE", help="Again and again, by a line like '0 9 * * MON-FRI'."),
-    click.option(
-        "--tz",
-        "time_zone",
-        metavar="ZONE",
-        shell_complete=_zones,
-        help="Such as Europe/Berlin. Default: this machine's.",
-    ),
+    zone_option("Such as Europe/Berlin. Default: this machine's."),
     click.option("--start", metavar="TIME", help="No occurrence before this; --every counts from it."),
     click.option("--until", metavar="TIME", help="No occurrence after this."),
     min_interval_option,
@@ -89,9 +88,23 @@ def is_url(db: str) -> bool:
     return re.match(r"\s*[a-z][\w+]+://", db, re.IGNORECASE) is not None
 
 
+def is_new() -> bool:
+    """Opening the store would make its file."""
+    return not is_url(location()) and not os.path.exists(os.path.expanduser(location()))
+
+
+@contextmanager
+def trial(**options: Any) -> Iterator[ScheduleRegistry]:
+    """An empty store, in which input can be tried without leaving a database behind."""
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory() as scratch, ScheduleRegistry(os.path.join(scratch, "trial.db"), **options) as registry:
+        yield registry
+
+
 def never_used() -> bool:
     """Nothing has been added yet. A missing file that the user named is a mistake instead."""
-    return location() == _default_db() and not os.path.exists(_default_db())
+    return location() == _default_db() and is_new()
 
 
 def existing(**options: Any) -> ScheduleRegistry:

@@ -15,6 +15,8 @@ import click
 
 from schedule_core import JobSpec, ScheduleRecord
 
+from .._words import iso
+
 # Control characters, and the invisible ones that break a line or reverse it.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 HIDDEN = "***"  # in place of the value of a job's variable
@@ -36,10 +38,6 @@ def say(text: str) -> None:
 def note(text: str) -> None:
     """An aside, which a pipe does not get."""
     click.echo(safe(text), err=True)
-
-
-def iso(moment: datetime) -> str:
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def _as_dict(value: Any) -> dict[str, object]:

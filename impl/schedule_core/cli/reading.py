@@ -50,7 +50,7 @@ def list_(
     if as_json:
         say_array(pages())
         return
-    table = Table("ID", "STATUS", "NEXT", "RULE", "KEY", "PROMPT", most={"RULE": 13, "KEY": 12})
+    table = Table("ID", "STATUS", "NEXT", "RULE", "KEY: PROMPT", most={"RULE": 13})
     found, troubled = False, None
     for page in pages():
         table.print(map(views.row, page))
@@ -69,7 +69,7 @@ def show(id: str, show_env: bool, as_json: bool) -> None:
     """Show one schedule, with its latest runs and their output."""
     with existing() as registry:
         record = find(registry, id)
-        runs = registry.runs(record.id, limit=_RECENT_RUNS)
+        runs, alive = registry.runs(record.id, limit=_RECENT_RUNS), registry.workers()
         times = registry.next_times(record.id, views.NEXT_TIMES)
     if as_json:
         job = asdict(record.job) if record.job and show_env else record.job
@@ -78,7 +78,7 @@ def show(id: str, show_env: bool, as_json: bool) -> None:
     fields(views.details(record, times, show_env=show_env))
     for run in runs:
         click.echo()
-        views.print_run(run)
+        views.print_run(run, alive)
 
 
 @click.command()
@@ -94,7 +94,7 @@ def log(id: str | None, follow: bool, last: int | None, as_json: bool) -> None:
         if as_json and not follow:
             say_array([event._asdict() for event in page] for page in pages)
             return
-        table = Table("TIME", "ID", "KEY", "EVENT", "DETAILS", least={"ID": 7, "EVENT": 8}, most={"KEY": 12})
+        table = Table("TIME", "ID", "KEY", "EVENT", "DETAILS", least={"ID": 7, "EVENT": 8}, most={"KEY": 16})
         key_of = lru_cache(1024)(lambda id: ((record := registry.get(id)) and record.key) or "-")
         when = words.stamp if follow else partial(words.brief, clock="%H:%M:%S")  # "now" would not stay true
         for page in pages:

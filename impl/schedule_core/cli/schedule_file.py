@@ -12,8 +12,9 @@ from typing import Any, BinaryIO
 
 import click
 
-from schedule_core import InputError, JobSpec, find_zone
+from schedule_core import Change, InputError, JobSpec, ScheduleRegistry, find_zone
 
+from . import users
 from .files import read_text, refusal
 
 Place = tuple[str, ...]  # the names that lead to a value
@@ -73,7 +74,13 @@ class ScheduleFile:
         except _Mistake as mistake:
             raise refusal(self._file_name, self._line(mistake.place), mistake.cause) from None
 
-    def blame(self, error: InputError) -> click.UsageError:
+    def apply(self, registry: ScheduleRegistry, *, dry_run: bool) -> list[Change]:
+        try:
+            return registry.apply(self.name, self.schedules, dry_run=dry_run)
+        except InputError as error:
+            raise self._blame(error) from None
+
+    def _blame(self, error: InputError) -> click.UsageError:
         """The library's refusal of these schedules, in the file's words and with its line."""
         for item in self.schedules:
             if (cause := error.message.removeprefix(f"key {item['key']!r}: ")) != error.message:
@@ -140,10 +147,8 @@ class ScheduleFile:
             command = shlex.join([shell, "-c", command])
         if input is not None:
             command = f"printf %s {shlex.quote(input)} | {command}"
-        if user is not None:  # only when it runs is it known whose worker has claimed it
-            complaint = shlex.quote(f"only a worker of the user {user} may run this")
-            test = f'[ "$(command -p id -un)" = {shlex.quote(user)} ]'
-            command = f"{test} || {{ echo {complaint} >&2; exit 1; }}\n{command}"
+        if user is not None:
+            command = users.only_for(user, command)
         return JobSpec("shell", command, cwd=cwd, env=env or None)
 
     def _not_toml(self, error: Exception) -> click.UsageError:

@@ -59,8 +59,11 @@ def settle_rule(given: dict[str, Any], stored_zone: str | None = None) -> dict[s
     return settled
 
 
-def past_time(given: str, option: str, zone: str | None = None) -> datetime:
-    """A time of day or a weekday means the last one, and a day alone means its start."""
+def past_time(given: str, option: str, zone: str | None = None, *, others: str = "") -> datetime:
+    """A time of day or a weekday means the last one, and a day alone means its start.
+
+    `others` are forms that the caller has tried, for the message.
+    """
     text = " ".join(given.upper().split())
     try:
         if _OFFSET.search(text):
@@ -68,7 +71,7 @@ def past_time(given: str, option: str, zone: str | None = None) -> datetime:
         where = find_zone(zone or machine_zone())
         return datetime.fromisoformat(local_time(text, datetime.now(where), past=True)).replace(tzinfo=where)
     except (UnclearTime, ValueError):
-        forms = "9:00, yesterday, '2027-03-01 09:00' or RFC 3339"
+        forms = f"{others}9:00, yesterday, '2027-03-01 09:00' or RFC 3339"
         raise click.UsageError(f"{option} must look like {forms}, not {given!r}") from None
 
 

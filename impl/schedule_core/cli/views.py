@@ -8,14 +8,15 @@ from datetime import datetime, timedelta
 
 import click
 
-from schedule_core import Event, Problem, Run, ScheduleRecord, ScheduleRegistry, Status
+from schedule_core import Event, Problem, QueueRecord, Run, ScheduleRecord, ScheduleRegistry, Status, WorkerRecord
 
 from .. import _words as words
+from . import users
 from .output import HIDDEN, fields, safe, say
 
-UNFINISHED = (Status.SCHEDULED, Status.OVERDUE, Status.PAUSED)
 NEXT_TIMES = 3
 _OWN_WORKERS = {"task": "schedule-core run --app MODULE:NAME", "django": "python manage.py run_tasks"}  # by job kind
+_GONE = "its worker is gone"
 _RELEASES = {
     "dead": "its worker died",
     "expired": "its lease ran out",
@@ -42,9 +43,11 @@ _LINES_ON_A_TERMINAL = 10
 def summary(record: ScheduleRecord, times: Iterable[datetime], *, show_env: bool = False) -> dict[str, object]:
     """What a schedule does, and when."""
     job, zone = record.job, record.time_zone
+    user, command = _user_and_command(record)
     return {
         "Prompt": record.prompt.split("\n"),
-        "Command": job and job.command.split("\n"),
+        "Command": command and command.split("\n"),
+        "User": user,
         "Kind": job.kind if job and job.kind != "shell" else None,
         "Label": job and job.label,
         "Folder": job and job.cwd,
@@ -97,11 +100,13 @@ def changes(old: ScheduleRecord, new: ScheduleRecord) -> dict[str, str]:
 
 def _definition(record: ScheduleRecord) -> dict[str, object]:
     job, recurs = record.job, record.every or record.cron
+    user, command = _user_and_command(record)
     spans = {"timeout": record.timeout, "max-lateness": record.max_lateness, "spread": record.spread}
     times = {"time": None if recurs else record.scheduled_at, "start": record.start, "until": record.until}
     return {
         "prompt": record.prompt,
-        "command": job and job.command,
+        "command": command,
+        "user": user,
         "kind": job and job.kind,
         "label": job and job.label,
         "folder": job and job.cwd,
@@ -119,8 +124,12 @@ def _definition(record: ScheduleRecord) -> dict[str, object]:
     }
 
 
+def _user_and_command(record: ScheduleRecord) -> tuple[str | None, str | None]:
+    return (None, None) if record.job is None else users.split(record.job.command)
+
+
 def has_hidden_error(record: ScheduleRecord) -> bool:
-    return record.status in UNFINISHED and record.last_error is not None
+    return record.status in words.UNFINISHED and record.last_error is not None
 
 
 def row(record: ScheduleRecord) -> tuple[str, ...]:
@@ -130,8 +139,7 @@ def row(record: ScheduleRecord) -> tuple[str, ...]:
         words.state(record) + "!" * has_hidden_error(record),
         "-" if due is None else words.brief(due),
         record.cron or words.rule_of(record),
-        record.key or "-",
-        record.prompt,
+        record.prompt if record.key in (None, record.prompt) else f"{record.key}: {record.prompt}",
     )
 
 
@@ -159,9 +167,15 @@ def happening(event: Event) -> str:
     return "; ".join(parts)
 
 
-def run_row(run: Run) -> tuple[str, ...]:
+def _is_orphan(run: Run, alive: Iterable[WorkerRecord]) -> bool:
+    """It counts as running until another worker takes it over."""
+    return run.outcome == "running" and all(worker.name != run.worker for worker in alive)
+
+
+def run_row(run: Run, alive: Iterable[WorkerRecord]) -> tuple[str, ...]:
     when = run.started_at or run.ended_at
-    text = run.error.partition("\n")[0] if run.error else (run.output or "").strip().rpartition("\n")[2]
+    error = _GONE if _is_orphan(run, alive) else run.error
+    text = error.partition("\n")[0] if error else (run.output or "").strip().rpartition("\n")[2]
     started = "-" if when is None else f"{when.astimezone():%b %d %H:%M:%S}"
     return started, run.schedule_id, words.label(run), _took(run), run.outcome, text
 
@@ -172,14 +186,14 @@ def _took(run: Run) -> str:
     return words.span(run.duration) if run.duration < timedelta(seconds=1) else words.roughly(run.duration)
 
 
-def print_run(run: Run, *, named: bool = False) -> None:
+def print_run(run: Run, alive: Iterable[WorkerRecord], *, named: bool = False) -> None:
     """With what it wrote or raised. Under its schedule on a terminal, only the end of that is shown."""
     when = run.started_at or run.ended_at
     head = [when and words.stamp(when), named and f"{run.schedule_id} {words.label(run)}", run.outcome]
     head += [run.duration is not None and _took(run), (run.attempt or 1) > 1 and f"attempt {run.attempt}"]
     click.secho(safe("  ".join(map(str, filter(None, head)))), bold=True)
     result = None if run.result is None else f"result: {json.dumps(run.result, ensure_ascii=False)}"
-    texts = (run.output, run.traceback or run.error, result)
+    texts = (_GONE if _is_orphan(run, alive) else None, run.output, run.traceback or run.error, result)
     lines = [line for text in texts if text for line in text.expandtabs().splitlines()]
     if not named and sys.stdout.isatty() and len(lines) > _LINES_ON_A_TERMINAL:
         more = f"... for the rest, see 'schedule-core runs {run.schedule_id} --output'"
@@ -194,6 +208,15 @@ def run_command(registry: ScheduleRegistry, queue: str | None) -> str:
         if record.job is not None and record.job.kind in _OWN_WORKERS:
             return _OWN_WORKERS[record.job.kind]
     return "schedule-core run" + ("" if queue in (None, "default") else f" --queue {shlex.quote(str(queue))}")
+
+
+def queue_note(registry: ScheduleRegistry, name: str, queue: QueueRecord | None) -> str | None:
+    """What will keep work in this queue from running."""
+    if queue and queue.paused:
+        return f"The queue {name!r} is paused. To let it go on: schedule-core queue resume {shlex.quote(name)}"
+    if queue and queue.workers:
+        return None
+    return f"No worker serves the queue {name!r}. Start one: {run_command(registry, name)}"
 
 
 def print_problems(registry: ScheduleRegistry, problems: Iterable[Problem]) -> None:

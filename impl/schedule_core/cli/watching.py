@@ -36,16 +36,17 @@ def runs(
             since=None if since is None else _since(since),
             limit=limit + 1,
         )
+        alive = registry.workers()
     if as_json:
         say_json(found[:limit])
     elif not found:
         say("No such runs." if failed or since or queue else "No runs.")
     elif output:
         for run in found[:limit]:
-            views.print_run(run, named=True)
+            views.print_run(run, alive, named=True)
     else:
-        Table("STARTED", "ID", "NAME", "TOOK", "OUTCOME", "NOTE", most={"NAME": 14}).print(
-            map(views.run_row, found[:limit])
+        Table("STARTED", "ID", "NAME", "TOOK", "OUTCOME", "NOTE", most={"NAME": 18}).print(
+            views.run_row(run, alive) for run in found[:limit]
         )
     if len(found) > limit:
         note("There are older ones: raise --limit")
@@ -57,7 +58,7 @@ def _since(text: str) -> timedelta | datetime:
     except InputError:
         if text.strip()[:1].isdigit() and not any(sign in text.lower() for sign in (":", "-", "am", "pm")):
             raise
-        return past_time(text, "--since")
+        return past_time(text, "--since", others="12h, ")
 
 
 @click.command()
@@ -104,21 +105,23 @@ def health(max_wait: timedelta, as_json: bool) -> None:
 def status(max_wait: timedelta, as_json: bool) -> None:
     """Sum up the store. Exits 1 if due work is not taken up."""
     with existing() as registry:
-        stats, name = registry.stats(), registry.location
+        stats, database = registry.stats(), registry.location
         alive, problems = registry.workers(), registry.health(max_wait=max_wait)
     overdue, unclaimed = stats.oldest_overdue, stats.oldest_unclaimed
     healthy = unclaimed is None or unclaimed <= max_wait
     if as_json:
-        say_json({"database": name, "healthy": healthy, **asdict(stats), "workers": alive, "problems": problems})
+        say_json({"database": database, "healthy": healthy, **asdict(stats), "workers": alive, "problems": problems})
     else:
+        names, held = {worker.name for worker in alive}, stats.leases.items()
         fields(
             {
-                "Database": name,
+                "Database": database,
                 "Schedules": ", ".join(f"{n:,} {status}" for status, n in stats.counts.items() if n) or "none",
                 "Overdue": "nothing" if overdue is None else f"for up to {words.roughly(overdue)}",
                 "Unclaimed": None if unclaimed is None else f"for up to {words.roughly(unclaimed)}",
                 "Workers": [f"pid {each.pid} on {each.host}, for {', '.join(each.queues)}" for each in alive] or "none",
-                "Running": [f"{n:,} on {worker}" for worker, n in stats.leases.items()] or "nothing",
+                "Running": [f"{n:,} on {name}{'' if name in names else ', which is gone'}" for name, n in held]
+                or "nothing",
                 "Problems": len(problems) or "none",
             }
         )

@@ -6,6 +6,8 @@ from typing import Any
 
 from schedule_core import ScheduleRecord, find_zone
 
+from .._words import iso
+
 
 def present(zone: str | None) -> dict[str, Any]:
     now = datetime.now(UTC)
@@ -40,7 +42,7 @@ def _times(zone: str | None, **moments: datetime | None) -> dict[str, str]:
     times = {}
     for name, moment in moments.items():
         if moment is not None:
-            times[name] = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+            times[name] = iso(moment)
             if zone is not None:
                 with suppress(OverflowError):  # at the ends of the calendar
                     times[f"{name}Local"] = moment.astimezone(find_zone(zone)).isoformat(timespec="seconds")

@@ -14,6 +14,7 @@ from typing import Any
 
 from schedule_core import Action, InputError, ScheduleRecord, ScheduleRegistry, Status, find_zone
 
+from .._words import UNFINISHED
 from . import answers
 from .arguments import is_blank, new_rule, rule_changes
 
@@ -22,7 +23,6 @@ LIST_SIZE = 20_000  # characters of a whole list
 _PAGE = 100
 _LONGEST_NAME = 255
 _ID = re.compile(r"sch-[0-9]+", re.IGNORECASE)
-_UNFINISHED = (Status.SCHEDULED, Status.OVERDUE, Status.PAUSED)
 
 
 class Reminders:
@@ -77,7 +77,7 @@ class Reminders:
             raise InputError("invalid_rule", f"action must be 'pause' or 'resume', not {reprlib.repr(action)}")
         with self._edit():
             record = self._require(id)
-            if record.status not in _UNFINISHED:
+            if record.status not in UNFINISHED:
                 raise InputError("schedule_not_found", f"{record.id} has finished ({record.status}): create a new one")
             changes = rule_changes(rule, self.time_zone, record.cron and record.time_zone)
             changes |= {} if is_blank(prompt) else {"prompt": prompt}
