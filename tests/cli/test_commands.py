@@ -214,7 +214,7 @@ def test_a_store_is_copied_and_verified(cli, reg, new_db, registries):
 def test_long_work_shows_progress_on_a_terminal_only(cli, reg):
     reg.create_many([{"prompt": "x", "after": 60}] * 3)
     assert "Verifying: 3 schedules" in cli.on_terminal("verify")
-    assert "Pruning: 3 schedules" in cli.on_terminal("prune", "--older-than", "1d")
+    assert "Pruning: 3 schedules" in cli.on_terminal("prune", "--older-than", "0")
     assert cli.run("verify").stderr == ""
 
 
