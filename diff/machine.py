@@ -154,6 +154,16 @@ class Differential(RuleBasedStateMachine):
                 self.pair.update(registry, record.id, self.absolute(changes))
             self.pair.report(worker, "retry" if verb == "stop" else verb, record)
 
+    @rule(worker=workers, nudge=nudges, spread=choice({}, {"spread": 2}))
+    def renew_when_next_due(self, worker, nudge, spread):
+        self.pair.create(registry := self.pair.acting(worker), {"prompt": "a", "every": 1_000, **spread})
+        self.pair.now += 1_001
+        self.pair.claim(worker, 5)
+        for wait in (999 + nudge, 1) if self.pair.claims and self.pair.claims[-1][0] is registry else ():
+            self.pair.compare()
+            self.pair.now += wait
+            self.pair.report(worker, "renew", self.pair.claims[-1][1])
+
     @rule(worker=workers, age=choice(0, 1, HOUR))
     def prune(self, worker, age):
         self.pair.prune(self.pair.acting(worker), age)

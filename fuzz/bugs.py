@@ -167,6 +167,7 @@ BUGS = [
     Bug("a rerun has a time of its own", EDIT, "compact([[occurrence, tx.now]])", "None", MACHINE),
     Bug("declaring a key again moves it", EDIT, "return None if _same_grid(old, new) else", "return None if False else",
         MACHINE),
+    Bug("every renewal logs an overlap", RULES, "if since < row.next_at", "if row.next_at", MACHINE),
     Bug("prune removes unfinished work", PRUNE, "finished and not recent", "not recent", MACHINE),
     Bug("new zone data moves nothing", RULES, "    if right == stored or (", "    if True or (", ZONES),
     Bug("older zone data runs a local time again", ROW, "max(newest, twin)", "newest", ZONES),

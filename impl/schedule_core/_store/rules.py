@@ -87,13 +87,13 @@ def delete(row: Row, now: int) -> Entry:
 def pause(row: Row, now: int, by: str | None = None) -> Entry | None:
     if row.paused_by_user:
         return None
-    details: dict[str, Any] = {"by": by}
+    skipped = {}
     with suppress(*UNREADABLE):
         if row.recurs and not row.only_latest:  # only what falls inside the pause is skipped
-            details |= _accrue(row, now, now)
+            skipped = _accrue(row, now, now)
             row.aim()
     row.status, row.pause_kept = "paused", int(row.undeclared_at is not None)
-    return Entry("pause", details)
+    return Entry("pause", {"by": by, **skipped})
 
 
 def resume(row: Row, now: int) -> Entry | None:
