@@ -49,7 +49,8 @@ def leave_a_past(db, zones):
 
 
 def check_the_features(shop, services, reg, db, zones, days):
-    until(lambda: len(services.calls["/mail/digest"]) >= USERS)
+    for sent in range(USERS // 10, USERS + 1, USERS // 10):  # a busy machine may be slow, so long as it goes on
+        until(lambda sent=sent: len(services.calls["/mail/digest"]) >= sent)
     assert services.got("/mail/digest", "user") == list(range(USERS))
     assert [call["day"] for call in services.calls["/bill"]][:3] == days
     assert shop.ask("POST", "/digests", [{"user": USERS + n, "zone": zone} for n, zone in enumerate(zones)]) == 200
