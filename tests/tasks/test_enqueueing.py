@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from contextlib import asynccontextmanager, closing, contextmanager
 from decimal import Decimal
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -88,6 +89,15 @@ def test_a_call_is_part_of_the_applications_transaction(app, db, store, clock, c
         connection.commit()
     clock.run(app, 0)
     assert calls == ["kept"]
+
+
+@pytest.mark.parametrize("url", ["sqlite:///app.db", "sqlite+aiosqlite:///./app.db", "sqlite:///{}/app.db"])
+def test_an_applications_sqlite_url_means_the_file_that_sqlalchemy_opens(tmp_path, monkeypatch, url):
+    monkeypatch.chdir(tmp_path)
+    with Scheduler(url.format(tmp_path)) as app:
+        assert Path(app.registry.location).samefile(tmp_path / "app.db")
+    with refused("invalid_rule", "in memory"):
+        Scheduler("sqlite:///:memory:").start()
 
 
 def test_a_first_use_inside_a_transaction_on_a_new_file_says_what_to_do(tmp_path, monkeypatch):

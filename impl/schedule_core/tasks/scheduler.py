@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
@@ -20,6 +21,9 @@ from .task import Task
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+# As an application's settings give it to SQLAlchemy, whose versions differ on what a % means.
+_SQLITE_URL = re.compile(r"sqlite(\+\w+)?:///(?P<path>[^?%]+)")
 
 
 class WorkerOptions(TypedDict, total=False):
@@ -69,6 +73,8 @@ class Scheduler:
                 raise InputError("invalid_rule", "around must be a function from a run to a new context manager")
         self.name, self._retention, self._worker_options = name.strip(), retention, worker
         self.created_by = f"tasks:{self.name}"
+        if isinstance(db, str) and (url := _SQLITE_URL.fullmatch(db.strip())):
+            db = url["path"]
         self._store: dict[str, Any] = {"db": db, "now": now, "min_interval": min_interval, "create": create}
         self._catalog, self._opened = Catalog(), _Opened()
 
