@@ -85,7 +85,7 @@ def fill_tasks(db, count):
     """One task enqueued through its interface, then copied."""
     app, work = _application(db, None, now=lambda: time.time() - DAY)
     model = work.enqueue(PAYLOAD)
-    same = {name: getattr(model, name) for name in ("prompt", "payload", "queue", "created_by", "max_attempts")}
+    same = {name: getattr(model, name) for name in ("prompt", "job", "payload", "queue", "created_by", "max_attempts")}
     app.registry.create_many(same | RULES["scattered"](n) for n in range(count - 1))
 
 
