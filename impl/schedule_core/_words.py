@@ -80,12 +80,16 @@ def stamp(moment: datetime) -> str:
     return f"{_local(moment):%Y-%m-%d %H:%M:%S}"
 
 
-def brief(moment: datetime, clock: str = "%H:%M") -> str:
-    """For a narrow column, local and relative. A distant time gives up its time of day for its year."""
+def short(moment: datetime, clock: str = "%H:%M:%S") -> str:
+    """For a narrow column. A distant time gives up its time of day for its year."""
     local = _local(moment)
     near = f"{local:%b %d} {local:{clock}}"
     distant = abs(moment - datetime.now(UTC)).days >= 300
-    return f"{f'{local:%Y-%m-%d}'.ljust(len(near)) if distant else near} {relative(moment)}"
+    return f"{local:%Y-%m-%d}".ljust(len(near)) if distant else near
+
+
+def brief(moment: datetime) -> str:
+    return f"{short(moment, '%H:%M')} {relative(moment)}"
 
 
 def full(moment: datetime, zone: str | None = None) -> str:

@@ -171,6 +171,16 @@ def test_long_listings_are_whole_and_in_order(cli, reg):
     assert [item["kind"] for item in cli.json("log", ids[0], "--last", "1")] == ["delete"]
 
 
+def test_runs_are_listed_past_one_page(cli, registries, path):
+    reg = registries(path, executor=lambda rec: None, autostart=False)
+    reg.create_many([{"prompt": "x", "after": 0}] * 250)
+    reg.sweep()
+    assert [run["seq"] for run in cli.json("runs", "-n", "999")] == [run.seq for run in reg.runs(limit=None)]
+    some, every = cli.run("runs", "-n", "249"), cli.run("runs", "-n", "250")
+    assert (some.stdout.count("\n"), some.stderr) == (250, "There are older ones: raise --limit\n")
+    assert (every.stdout.count("\n"), every.stderr) == (251, "")
+
+
 def test_a_reader_who_leaves_early_gets_no_error(cli, reg):
     reg.create_many([{"prompt": "x" * 1000, "after": 60}] * 400)
     done = subprocess.run(["sh", "-c", '"$0" list | head -1', PROGRAM], env=cli.env, capture_output=True, text=True)

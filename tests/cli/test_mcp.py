@@ -276,6 +276,11 @@ def test_an_agent_resumes_only_its_own_pauses(db, registries):
     assert "ask the user" in refusal(act, "resume")
 
 
+def test_a_zone_alone_does_not_pass_for_moving_a_one_shot(reg):
+    made = reg.create("x", after=600, created_by="me")
+    assert "give the time" in refusal(reminders(reg).schedule_update, made.id, time_zone="Europe/Paris")
+
+
 def test_an_agent_cannot_resume_what_an_operator_has_paused_as_well(db, registries):
     reg = registries(db)
     made = reg.create("x", after=600, created_by="me", payload=["the host's"])

@@ -258,13 +258,14 @@ def test_a_mistake_in_a_backup_or_restore_loses_nothing(cli, reg, path, tmp_path
 
 @pytest.mark.slow
 def test_the_shell_completes_keys_and_zones(cli, reg, path):
-    reg.create_many({"prompt": "x", "after": 60, "key": key} for key in ("backup", "feedback"))
+    reg.create_many({"prompt": "x", "after": 60, "key": key} for key in ("backup", "feedback", "a:b:c", "ba;ls"))
 
     def offered(line, **env):
         env |= {"_SCHEDULE_CORE_COMPLETE": "bash_complete", "COMP_CWORD": str(len(line.split()))}
         return cli(COMP_WORDS=f"schedule-core {line}", **env).split()
 
     assert offered(f"--db {path} stop ba", SCHEDULE_CORE_DB="absent") == ["plain,backup"]
+    assert offered("show a : b") == offered("show a :") == ["plain,b:c"]  # as bash cuts a word
     assert offered("add x --tz europe/berl") == offered("mcp --tz europe/berl") == ["plain,Europe/Berlin"]
     assert offered("show ba", SCHEDULE_CORE_DB="absent") == []
 
@@ -275,6 +276,27 @@ def test_a_run_whose_worker_is_gone_does_not_pass_for_a_healthy_one(cli, registr
     gone.claim()
     assert "its worker is gone" in cli("runs") and "its worker is gone" in cli("show", "sch-1")
     assert "which is gone" in cli.run("status").stdout
+
+
+def test_a_run_that_has_started_is_not_shown_as_due(cli, reg):
+    reg.create("x", every="1d", key="backup")
+    assert "\nDue " in cli("run-now", "backup")
+    reg.claim()
+    shown = cli("update", "backup", "--prompt", "y")
+    assert "\nNext " in shown and "\nDue " not in shown and "It is running now" in shown
+
+
+def test_the_last_line_of_a_failed_runs_output_is_shown_once(cli, reg):
+    reg.create("x", after=0)
+    reg.retry(*reg.claim(), Retry("exit code 3: no disk", output="saving\nno disk\n"))
+    assert cli("runs", "--output").splitlines()[1:] == ["    saving", "    no disk", "    exit code 3"]
+
+
+def test_the_log_says_who_paused(cli, reg):
+    reg.pause(reg.create("x", after=600).id, by="assistant")
+    reg.pause("sch-1")
+    first, second = cli("log", "--last", "2").splitlines()[1:]
+    assert first.endswith("by assistant") and second.endswith("again, after assistant")
 
 
 def test_the_log_puts_a_stop_and_a_rerun_into_words(cli, reg):

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import chain
 from time import monotonic
 
 from schedule_core import Event, Run, ScheduleError, ScheduleRegistry
@@ -16,6 +18,7 @@ from schedule_core import Event, Run, ScheduleError, ScheduleRegistry
 from .. import _words as words
 from . import commands, guard
 from .output import to_json
+from .paging import pages
 
 logger = logging.getLogger("schedule_core.cli")
 
@@ -84,8 +87,12 @@ class _Alerts:
     def _run_of(self, event: Event) -> Run | None:
         if event.kind not in _IN_MID_RUN:
             return next(iter(self._registry.runs(event.schedule_id, before=event.seq + 1, limit=1)), None)
-        since = self._registry.runs(event.schedule_id, since=event.at, limit=None)
-        return next((run for run in reversed(since) if run.seq > event.seq or not run.ended_at), None)
+        oldest = None
+        since = partial(self._registry.runs, event.schedule_id, since=event.at)
+        for run in chain.from_iterable(pages(lambda size, last: since(limit=size, before=last))):
+            if run.seq > event.seq or not run.ended_at:
+                oldest = run
+        return oldest
 
     def _keep_lease(self) -> bool:
         """Asked again and again whether the command should end, which it never should."""
@@ -97,7 +104,7 @@ class _Alerts:
     def _send(self, event: Event, run: Run | None) -> None:
         kind, what = _ALERTS[event.details.get("alarm", event.kind)]
         message = f"{event.schedule_id} {what}" if run is None else f"{event.schedule_id} {words.label(run)} {what}"
-        if run and run.error:
+        if run and run.error and event.kind != "overlap":  # how it ended later is another matter
             message += f": {words.line(run.error, 300)}"
         facts = dict.fromkeys(Run.__dataclass_fields__) if run is None else asdict(run)
         text = to_json({"alert": kind, "message": message, **facts, "schedule_id": event.schedule_id}) + "\n"

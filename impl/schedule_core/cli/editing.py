@@ -120,6 +120,8 @@ def report(
             note(text)
         return
     say(f"{done} {words.name(record)}")
+    if (latest := registry.get(record.id)) and latest.running:  # its next times leave that run out
+        said.append("It is running now.")
     held = f"paused until 'schedule-core resume {record.id}'" if record.status is Status.PAUSED else None
     changed = [f"{name}: {how}" for name, how in (changes or {}).items()]
     fields({"Changed": changed or None, **views.summary(record, times), "Status": held, "Note": said or None})

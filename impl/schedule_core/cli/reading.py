@@ -1,10 +1,10 @@
 """The commands that show schedules, their log, and what a rule would do."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
-from functools import lru_cache, partial
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any
 
 import click
 
@@ -14,11 +14,9 @@ from .. import _words as words
 from . import completion, views
 from .options import common, existing, find, never_used, rule_options
 from .output import Table, fields, say, say_array, say_json, to_json
+from .paging import pages
 from .times import settle_rule
 
-T = TypeVar("T")
-
-_PAGE = 200
 _RECENT_RUNS = 5
 _FOLLOW_POLL = 0.2
 
@@ -36,11 +34,11 @@ def list_(
     """List the unfinished schedules."""
     statuses = [name for given in status for name in given.split(",")] or ("all" if everything else None)
 
-    def pages() -> Iterator[list[ScheduleRecord]]:
+    def listed() -> Iterator[list[ScheduleRecord]]:
         if never_used():
             return
         with existing() as registry:
-            yield from _pages(
+            yield from pages(
                 lambda size, last: registry.list(
                     status=statuses, created_by=owner, queue=queue, limit=size, after_id=last.id if last else None
                 ),
@@ -48,11 +46,11 @@ def list_(
             )
 
     if as_json:
-        say_array(pages())
+        say_array(listed())
         return
     table = Table("ID", "STATUS", "NEXT", "RULE", "KEY: PROMPT", most={"RULE": 13})
     found, troubled = False, None
-    for page in pages():
+    for page in listed():
         table.print(map(views.row, page))
         found, troubled = True, troubled or next(filter(views.has_hidden_error, page), None)
     if not found:
@@ -90,19 +88,18 @@ def log(id: str | None, follow: bool, last: int | None, as_json: bool) -> None:
     """Show what has happened, to one schedule or to all."""
     with existing() as registry:
         id = None if id is None else find(registry, id).id
-        pages = _entries(registry, id, 0 if last is None else _before_last(registry, id, last), follow)
+        entries = _entries(registry, id, 0 if last is None else _before_last(registry, id, last), follow=follow)
         if as_json and not follow:
-            say_array([event._asdict() for event in page] for page in pages)
+            say_array([event._asdict() for event in page] for page in entries)
             return
         table = Table("TIME", "ID", "KEY", "EVENT", "DETAILS", least={"ID": 7, "EVENT": 8}, most={"KEY": 16})
         key_of = lru_cache(1024)(lambda id: ((record := registry.get(id)) and record.key) or "-")
-        when = words.stamp if follow else partial(words.brief, clock="%H:%M:%S")  # "now" would not stay true
-        for page in pages:
+        for page in entries:
             if as_json:
                 click.echo("\n".join(to_json(event._asdict()) for event in page))
             else:
                 table.print(
-                    (when(e.at), e.schedule_id, key_of(e.schedule_id), e.kind, views.happening(e)) for e in page
+                    (words.short(e.at), e.schedule_id, key_of(e.schedule_id), e.kind, views.happening(e)) for e in page
                 )
 
 
@@ -122,28 +119,22 @@ def next_(count: int, as_json: bool, **options: Any) -> None:
     fields({"Rule": described, "Next": [words.full(moment, zone) for moment in times]})
 
 
-def _pages(fetch: Callable[[int, T | None], list[T]], limit: int | None = None) -> Iterator[list[T]]:
-    """`fetch` is given a size, and the last item so far."""
-    last, seen = None, 0
-    while page := fetch(_PAGE if limit is None else min(_PAGE, limit - seen), last):
-        yield page
-        last, seen = page[-1], seen + len(page)
-
-
-def _entries(registry: ScheduleRegistry, id: str | None, after: int, follow: bool) -> Iterator[list[Event]]:
+def _entries(
+    registry: ScheduleRegistry, id: str | None, after: int, *, follow: bool = False, limit: int | None = None
+) -> Iterator[list[Event]]:
     def fetch(size: int, last: Event | None) -> list[Event]:
         while not (page := registry.events(id, limit=size, after_seq=last.seq if last else after)) and follow:
             time.sleep(_FOLLOW_POLL)
         return page
 
-    return _pages(fetch)
+    return pages(fetch, limit)
 
 
 def _before_last(registry: ScheduleRegistry, id: str | None, count: int) -> int:
     """The `seq` after which only `count` entries are left. It bisects, since the log reads only forwards."""
 
     def too_early(seq: int) -> bool:
-        return len(registry.events(id, limit=count + 1, after_seq=seq)) > count
+        return sum(map(len, _entries(registry, id, seq, limit=count + 1))) > count
 
     low, high = -1, 0
     while too_early(high):

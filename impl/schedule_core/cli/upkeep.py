@@ -44,9 +44,9 @@ def verify(as_json: bool) -> None:
 @click.argument("stores", nargs=-1, metavar="[SOURCE] TARGET")
 @common
 def copy(stores: tuple[str, ...], as_json: bool) -> None:
-    """Copy a whole store into an empty one, ids and log included.
+    """Copy a whole store into an empty one.
 
-    Each is a SQLite file or a postgresql:// URL. SOURCE defaults to the usual database.
+    Ids and the log go with it. Each store is a SQLite file or a postgresql:// URL. SOURCE defaults to the usual one.
     """
     if len(stores) not in (1, 2):
         raise click.UsageError("give a TARGET, or a SOURCE and a TARGET")

@@ -3,8 +3,8 @@
 import json
 import shlex
 import sys
-from collections.abc import Iterable
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
 
 import click
 
@@ -37,12 +37,20 @@ _MEANINGS = {
     "rezone": "its time zone's rules have changed",
     "snapshot": "stands for entries that were pruned",
 }
+_DETAILS = {
+    "rerun_of": "repeats",
+    "rerun_as": "repeated as",
+    "damaged": "damaged:",
+    "by": "by",
+    "also_by": "again, after",
+}
 _LINES_ON_A_TERMINAL = 10
 
 
-def summary(record: ScheduleRecord, times: Iterable[datetime], *, show_env: bool = False) -> dict[str, object]:
+def summary(record: ScheduleRecord, times: Sequence[datetime], *, show_env: bool = False) -> dict[str, object]:
     """What a schedule does, and when."""
     job, zone = record.job, record.time_zone
+    is_due = any(time <= datetime.now(UTC) for time in times)  # they leave out a run that has started
     user, command = _user_and_command(record)
     return {
         "Prompt": record.prompt.split("\n"),
@@ -59,11 +67,11 @@ def summary(record: ScheduleRecord, times: Iterable[datetime], *, show_env: bool
         "Catch up": "every missed occurrence" if record.catch_up == "all" else None,
         "Start": record.start and words.full(record.start, zone),
         "Until": record.until and words.full(record.until, zone),
-        "Due" if record.status is Status.OVERDUE else "Next": [words.full(time, zone) for time in times],
+        "Due" if is_due else "Next": [words.full(time, zone) for time in times],
     }
 
 
-def details(record: ScheduleRecord, times: Iterable[datetime], *, show_env: bool) -> dict[str, object]:
+def details(record: ScheduleRecord, times: Sequence[datetime], *, show_env: bool) -> dict[str, object]:
     limit = record.max_attempts
     return {
         "Id": record.id,
@@ -156,7 +164,7 @@ def happening(event: Event) -> str:
         parts.append(f"changed {', '.join(changed)}")
     if event.kind == "claim":
         parts.append(f"by {event.worker}")
-    for name, text in (("rerun_of", "repeats"), ("rerun_as", "repeated as"), ("damaged", "damaged:")):
+    for name, text in _DETAILS.items():
         if facts.get(name):
             parts.append(f"{text} {facts[name]}")
     if event.kind in ("create", "resume") or facts.get("replaces"):
@@ -175,9 +183,13 @@ def _is_orphan(run: Run, alive: Iterable[WorkerRecord]) -> bool:
 def run_row(run: Run, alive: Iterable[WorkerRecord]) -> tuple[str, ...]:
     when = run.started_at or run.ended_at
     error = _GONE if _is_orphan(run, alive) else run.error
-    text = error.partition("\n")[0] if error else (run.output or "").strip().rpartition("\n")[2]
-    started = "-" if when is None else f"{when.astimezone():%b %d %H:%M:%S}"
+    text = error.partition("\n")[0] if error else _last_line(run)
+    started = "-" if when is None else words.short(when)
     return started, run.schedule_id, words.label(run), _took(run), run.outcome, text
+
+
+def _last_line(run: Run) -> str:
+    return (run.output or "").strip().rpartition("\n")[2].strip()
 
 
 def _took(run: Run) -> str:
@@ -193,7 +205,8 @@ def print_run(run: Run, alive: Iterable[WorkerRecord], *, named: bool = False) -
     head += [run.duration is not None and _took(run), (run.attempt or 1) > 1 and f"attempt {run.attempt}"]
     click.secho(safe("  ".join(map(str, filter(None, head)))), bold=True)
     result = None if run.result is None else f"result: {json.dumps(run.result, ensure_ascii=False)}"
-    texts = (_GONE if _is_orphan(run, alive) else None, run.output, run.traceback or run.error, result)
+    error = run.error and run.error.removesuffix(f": {_last_line(run)}")  # which is just above it
+    texts = (_GONE if _is_orphan(run, alive) else None, run.output, run.traceback or error, result)
     lines = [line for text in texts if text for line in text.expandtabs().splitlines()]
     if not named and sys.stdout.isatty() and len(lines) > _LINES_ON_A_TERMINAL:
         more = f"... for the rest, see 'schedule-core runs {run.schedule_id} --output'"

@@ -1,16 +1,19 @@
 """The commands that show what ran, who is working and what needs attention."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import datetime, timedelta
+from functools import partial
 
 import click
 
-from schedule_core import InputError, parse_duration
+from schedule_core import InputError, Run, parse_duration
 
 from .. import _words as words
 from . import completion, views
 from .options import common, existing, find, max_wait_option
-from .output import Table, fields, note, say, say_json
+from .output import Table, fields, note, say, say_array, say_json
+from .paging import pages
 from .times import past_time
 
 _TROUBLE = ("failed", "retry", "missed", "lost")
@@ -29,27 +32,34 @@ def runs(
 ) -> None:
     """List the latest runs: when, how long, and how they ended."""
     with existing() as registry:
-        found = registry.runs(
+        select = partial(
+            registry.runs,
             None if id is None else find(registry, id).id,
             outcome=_TROUBLE if failed else None,
             queue=queue,
             since=None if since is None else _since(since),
-            limit=limit + 1,
         )
-        alive = registry.workers()
-    if as_json:
-        say_json(found[:limit])
-    elif not found:
-        say("No such runs." if failed or since or queue else "No runs.")
-    elif output:
-        for run in found[:limit]:
-            views.print_run(run, alive, named=True)
-    else:
-        Table("STARTED", "ID", "NAME", "TOOK", "OUTCOME", "NOTE", most={"NAME": 18}).print(
-            views.run_row(run, alive) for run in found[:limit]
-        )
-    if len(found) > limit:
-        note("There are older ones: raise --limit")
+
+        def listed() -> Iterator[list[Run]]:
+            page: list[Run] = []
+            for page in pages(lambda size, last: select(limit=size, before=last), limit):
+                yield page
+            if not page and not as_json:
+                say("No such runs." if failed or since or queue else "No runs.")
+            elif page and select(limit=1, before=page[-1]):
+                note("There are older ones: raise --limit")
+
+        if as_json:
+            say_array(listed())
+            return
+        table = Table("STARTED", "ID", "NAME", "TOOK", "OUTCOME", "NOTE", most={"NAME": 18})
+        for page in listed():
+            alive = registry.workers()
+            if output:
+                for run in page:
+                    views.print_run(run, alive, named=True)
+            else:
+                table.print(views.run_row(run, alive) for run in page)
 
 
 def _since(text: str) -> timedelta | datetime:

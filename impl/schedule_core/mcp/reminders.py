@@ -81,6 +81,8 @@ class Reminders:
                 raise InputError("schedule_not_found", f"{record.id} has finished ({record.status}): create a new one")
             changes = rule_changes(rule, self.time_zone, record.cron and record.time_zone)
             changes |= {} if is_blank(prompt) else {"prompt": prompt}
+            if changes.keys() == {"time_zone"} and action is None and record.cron is None:
+                raise InputError("invalid_rule", "time_zone alone moves only a cron reminder: give the time as well")
             if not changes and action is None:
                 raise InputError("invalid_rule", "nothing to change: give a prompt, a new time or rule, or an action")
             if action == "resume" and record.status is Status.PAUSED:
