@@ -128,15 +128,13 @@ def test_a_missing_or_unknown_argument_is_refused(app):
     ("stored", "words"),
     [({"user": 1, "new": 2}, "no argument 'new'"), ({}, "'user' is missing"), ({"user": "x"}, "'user'"), (3, "a dict")],
 )
-def test_stored_arguments_that_do_not_fit_fail_visibly_and_are_kept(app, clock, caplog, stored, words):
+def test_stored_arguments_that_do_not_fit_fail_visibly_and_are_kept(app, clock, stored, words):
     @app.task(max_attempts=2)
     def take(user: int): ...
 
     id = app.registry.update(take.enqueue(1).id, payload=stored).id
-    assert clock.run(app, "59m") == 0 and app.registry.get(id).status == "overdue"
-    assert words in caplog.records[-1].getMessage() and words in app.registry.runs(id, outcome="retry")[0].error
-    assert clock.run(app, "2m") == 0
+    assert clock.run(app, "1m") == 0
     failed = app.registry.get(id)
     assert failed.status == "failed" and words in failed.last_error
-    assert [run.outcome for run in app.registry.runs(id, limit=None) if run.outcome != "snoozed"] == ["failed", "retry"]
+    assert [run.outcome for run in app.registry.runs(id)] == ["failed", "retry"]
     assert app.registry.rerun(id).payload == stored

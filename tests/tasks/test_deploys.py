@@ -1,7 +1,5 @@
 """Old and new code on one store."""
 
-import pytest
-
 from schedule_core.tasks import current_run
 from tests.scenarios.kit import DAY, HOUR, t
 
@@ -38,16 +36,6 @@ def test_in_a_shared_queue_an_unknown_task_waits_and_is_reported_until_a_worker_
     new.sweep()
     assert old.registry.health() == []
     assert clock.run(new, 30) == 1 and [name for name, _ in calls] == ["new"]
-
-
-@pytest.mark.parametrize("attempts", [1, 3])
-def test_an_old_worker_never_gives_up_on_a_new_argument_during_a_deploy(apps, clock, calls, attempts):
-    old, new = apps(), apps()
-    old.task(name="charge")(lambda order: calls.append("old"))
-    charge = new.task(name="charge", max_attempts=attempts)(lambda order, currency="eur": calls.append(currency))
-    charge.enqueue(1, "usd")
-    assert clock.run(old, "2m") == 0
-    assert clock.run(new, "1m") == 1 and calls == ["usd"]
 
 
 def test_health_looks_for_unknown_tasks_only_at_the_front_of_a_long_queue(apps, clock, calls, monkeypatch):

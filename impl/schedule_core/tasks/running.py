@@ -1,7 +1,6 @@
 """Running a stored call: the executor that a worker of tasks is given."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack, suppress
 from contextvars import ContextVar
@@ -12,12 +11,9 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from .. import Done, GiveUp, Retry, ScheduleRecord, Snooze
-from .arguments import ArgumentsDoNotFit
 from .task import KIND, Task
 
-logger = logging.getLogger("schedule_core")
-
-_LONGEST_SNOOZE, _LONGEST_DEPLOY = 60, 3600  # seconds
+_LONGEST_SNOOZE = 60  # seconds
 
 
 class TaskRun:
@@ -64,8 +60,8 @@ def current_run() -> TaskRun:
 class Runner:
     """`tasks` are by every name that they have had. Each run has its own context, so `running` needs no reset."""
 
-    def __init__(self, tasks: Mapping[str, Task[..., Any]], around: Sequence[Around], now: Callable[[], float]) -> None:
-        self._tasks, self._around, self._now = tasks, around, now
+    def __init__(self, tasks: Mapping[str, Task[..., Any]], around: Sequence[Around]) -> None:
+        self._tasks, self._around = tasks, around
         self._async = {name for name, task in tasks.items() if task.is_async}
 
     @property
@@ -91,50 +87,33 @@ class Runner:
     def _find(self, record: ScheduleRecord) -> TaskRun:
         job = record.job
         if job is None or job.kind != KIND or (task := self._tasks.get(job.command)) is None:
-            raise _put_back(record)
+            raise Snooze(min(record.token, _LONGEST_SNOOZE))  # for a worker that knows it. A token counts claims
         return TaskRun(task, record)
-
-    def _begin(self, run: TaskRun) -> Any:
-        """Arguments that do not fit fail an attempt, but not the last while a deploy may bring code that takes them."""
-        record = run.record
-        try:
-            return run.task.arguments().call(record.payload)
-        except ArgumentsDoNotFit as error:
-            is_last = record.max_attempts is not None and record.attempt >= record.max_attempts
-            if not is_last or self._now() >= run.occurrence_at.timestamp() + _LONGEST_DEPLOY:
-                raise
-            logger.warning("%s waits for a worker that can run it: %s", record.id, error)
-            raise _put_back(record) from None
 
     def _call(self, run: TaskRun) -> object:
         running.set(run)
         if not self._around:
-            return _outcome(run, self._begin(run))
+            return _outcome(run, run.task.arguments().call(run.record.payload))
         with ExitStack() as stack:
             for around in self._around:
                 if not isinstance(manager := around(run), AbstractContextManager):
                     raise TypeError(f"{run.task.name} is not async, so around= must give it a plain context manager")
                 stack.enter_context(manager)
-            return _outcome(run, self._begin(run))
+            return _outcome(run, run.task.arguments().call(run.record.payload))
         return None  # `around` has swallowed an exception
 
     async def _await(self, run: TaskRun) -> object:
         running.set(run)
         if not self._around:
-            return _outcome(run, await self._begin(run))
+            return _outcome(run, await run.task.arguments().call(run.record.payload))
         async with AsyncExitStack() as stack:
             for around in self._around:
                 if isinstance(manager := around(run), AbstractAsyncContextManager):
                     await stack.enter_async_context(manager)
                 else:
                     stack.enter_context(manager)
-            return _outcome(run, await self._begin(run))
+            return _outcome(run, await run.task.arguments().call(run.record.payload))
         return None
-
-
-def _put_back(record: ScheduleRecord) -> Snooze:
-    """For a worker with other code."""
-    return Snooze(min(record.token, _LONGEST_SNOOZE))  # a token counts claims
 
 
 def _outcome(run: TaskRun, value: object) -> Done | None:

@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import threading
-import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import Context
@@ -251,7 +250,7 @@ class Scheduler:
             **self._store,
             **options,
             "queues": served,
-            "executor": Runner(self._catalog.by_any_name, self._around, self._store["now"] or time.time).executor,
+            "executor": Runner(self._catalog.by_any_name, self._around).executor,
             "autostart": False,
             "retention": self._retention,
             "retention_created_by": self.created_by,
