@@ -233,6 +233,7 @@ INSERT INTO public.schedule_counters VALUES ('lateness', '', '', 10, 1);
 INSERT INTO public.schedule_counters VALUES ('lateness_sum', '', '', 0, 3540000);
 INSERT INTO public.schedule_counters VALUES ('lateness', '', '', 3600000, 1);
 INSERT INTO public.schedule_cursors VALUES ('', 6, NULL, 0, 1893459600000);
+INSERT INTO public.schedule_cursors VALUES (' prune ', 6, NULL, 0, 1893459600000);
 INSERT INTO public.schedule_events VALUES (7, 2, 2, 'snapshot', 1893459600000, NULL, 1, 1893459600000, 1893463200000, 1893463200000, NULL, NULL, NULL, NULL, NULL, '{"status" : "scheduled", "scheduled_at" : 1893463200000, "next_at" : 1893463200000, "owed" : null, "spread_by" : 0, "occurrence_at" : 1893459600000, "claimed_by" : null, "lease_until" : null, "stopping" : 0, "abandoned" : 0, "unconfirmed" : 0, "delayed_until" : null, "timed_at" : null, "pinned" : 0, "token" : 1, "attempt" : 0, "failures" : 0, "losses" : 0, "dispatch_count" : 1, "dispatched_at" : 1893459600000, "previous_at" : 1893459600000, "high_water" : 1893459600000, "stretches" : null, "undeclared_at" : null, "pause_kept" : 0, "tried_at" : null, "rule" : "{\"every\":3600000,\"until\":1924992000000}", "limits" : null}');
 INSERT INTO public.schedule_events VALUES (8, 3, 3, 'create', 1893459600000, NULL, 0, NULL, 1893459660000, NULL, NULL, NULL, NULL, NULL, NULL, '{"rule":{"after":60000}}');
 INSERT INTO public.schedule_events VALUES (9, 4, 4, 'create', 1893459600000, NULL, 0, NULL, 1893459660000, NULL, NULL, NULL, NULL, NULL, NULL, '{"rule":{"after":60000},"limits":{"max_attempts":1}}');
@@ -243,15 +244,15 @@ INSERT INTO public.schedule_events VALUES (13, 7, 7, 'create', 1893459600000, NU
 INSERT INTO public.schedule_events VALUES (14, 7, 7, 'pause', 1893459600000, NULL, 0, NULL, 1906502400000, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO public.schedule_events VALUES (15, 8, 8, 'create', 1893459600000, NULL, 0, NULL, 1893488400000, 1893488400000, NULL, NULL, NULL, NULL, NULL, '{"rule":{"cron":"0 9 * * MON-FRI","time_zone":"UTC"},"limits":{"timeout":30000,"max_lateness":86400000}}');
 INSERT INTO public.schedule_events VALUES (16, 9, 9, 'create', 1893459600000, NULL, 0, NULL, 1893459660000, NULL, NULL, NULL, NULL, NULL, NULL, '{"rule":{"after":60000}}');
-INSERT INTO public.schedule_events VALUES (17, 3, 3, 'claim', 1893477600000, 'host-5427-3a6efa5cf40d', 1, 1893459660000, 1893459660000, NULL, NULL, NULL, 1, NULL, NULL, NULL);
-INSERT INTO public.schedule_events VALUES (18, 3, 3, 'dispatch', 1893477600000, 'host-5427-3a6efa5cf40d', 1, 1893459660000, 1893459660000, NULL, NULL, 'done', 1, 1893477600000, 'default', NULL);
-INSERT INTO public.schedule_events VALUES (19, 4, 4, 'claim', 1893477600000, 'host-5427-3a6efa5cf40d', 1, 1893459660000, 1893459660000, NULL, NULL, NULL, 1, NULL, NULL, NULL);
-INSERT INTO public.schedule_events VALUES (20, 4, 4, 'failed', 1893477600000, 'host-5427-3a6efa5cf40d', 1, 1893459660000, 1893459660000, NULL, NULL, 'failed', 1, 1893477600000, 'default', '{"error":"RuntimeError: no luck","traceback":"Traceback (most recent call last):\nRuntimeError: no luck\n","raised":true}');
-INSERT INTO public.schedule_events VALUES (21, 5, 5, 'claim', 1893477600000, 'host-5427-3a6efa5cf40d', 1, 1893459660000, 1893459660000, NULL, NULL, NULL, 1, NULL, NULL, NULL);
-INSERT INTO public.schedule_events VALUES (22, 5, 5, 'retry', 1893477600000, 'host-5427-3a6efa5cf40d', 1, 1893459660000, 1893459660000, NULL, NULL, 'retry', 1, 1893477600000, 'default', '{"error":"RuntimeError: no luck","traceback":"Traceback (most recent call last):\nRuntimeError: no luck\n","raised":true,"retry_at":1893477600933}');
-INSERT INTO public.schedule_events VALUES (23, 2, 2, 'claim', 1893477600000, 'host-5427-3a6efa5cf40d', 2, 1893477600000, 1893463200000, 1893481200000, 1893477600000, NULL, 1, NULL, NULL, '{"skipped_from":1893463200000}');
-INSERT INTO public.schedule_events VALUES (24, 2, 2, 'dispatch', 1893477600000, 'host-5427-3a6efa5cf40d', 2, 1893477600000, 1893481200000, 1893481200000, NULL, 'done', 1, 1893477600000, 'default', NULL);
-INSERT INTO public.schedule_events VALUES (25, 9, 9, 'claim', 1893477600000, 'host-5427-e15039016ef1', 1, 1893459660000, 1893459660000, NULL, NULL, NULL, 1, NULL, NULL, NULL);
+INSERT INTO public.schedule_events VALUES (17, 3, 3, 'claim', 1893477600000, 'host-20032-7e7cc46a203f', 1, 1893459660000, 1893459660000, NULL, NULL, NULL, 1, NULL, NULL, NULL);
+INSERT INTO public.schedule_events VALUES (18, 3, 3, 'dispatch', 1893477600000, 'host-20032-7e7cc46a203f', 1, 1893459660000, 1893459660000, NULL, NULL, 'done', 1, 1893477600000, 'default', NULL);
+INSERT INTO public.schedule_events VALUES (19, 4, 4, 'claim', 1893477600000, 'host-20032-7e7cc46a203f', 1, 1893459660000, 1893459660000, NULL, NULL, NULL, 1, NULL, NULL, NULL);
+INSERT INTO public.schedule_events VALUES (20, 4, 4, 'failed', 1893477600000, 'host-20032-7e7cc46a203f', 1, 1893459660000, 1893459660000, NULL, NULL, 'failed', 1, 1893477600000, 'default', '{"error":"RuntimeError: no luck","traceback":"Traceback (most recent call last):\nRuntimeError: no luck\n","raised":true}');
+INSERT INTO public.schedule_events VALUES (21, 5, 5, 'claim', 1893477600000, 'host-20032-7e7cc46a203f', 1, 1893459660000, 1893459660000, NULL, NULL, NULL, 1, NULL, NULL, NULL);
+INSERT INTO public.schedule_events VALUES (22, 5, 5, 'retry', 1893477600000, 'host-20032-7e7cc46a203f', 1, 1893459660000, 1893459660000, NULL, NULL, 'retry', 1, 1893477600000, 'default', '{"error":"RuntimeError: no luck","traceback":"Traceback (most recent call last):\nRuntimeError: no luck\n","raised":true,"retry_at":1893477600933}');
+INSERT INTO public.schedule_events VALUES (23, 2, 2, 'claim', 1893477600000, 'host-20032-7e7cc46a203f', 2, 1893477600000, 1893463200000, 1893481200000, 1893477600000, NULL, 1, NULL, NULL, '{"skipped_from":1893463200000}');
+INSERT INTO public.schedule_events VALUES (24, 2, 2, 'dispatch', 1893477600000, 'host-20032-7e7cc46a203f', 2, 1893477600000, 1893481200000, 1893481200000, NULL, 'done', 1, 1893477600000, 'default', NULL);
+INSERT INTO public.schedule_events VALUES (25, 9, 9, 'claim', 1893477600000, 'host-20032-d0c75bb8401c', 1, 1893459660000, 1893459660000, NULL, NULL, NULL, 1, NULL, NULL, NULL);
 INSERT INTO public.schedule_events VALUES (26, 2, 2, 'run_now', 1893477600000, NULL, 2, 1893477600000, 1893477600001, 1893481200000, 1893477600001, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO public.schedule_meta VALUES ('format', '2');
 INSERT INTO public.schedules VALUES (6, 'cancelled', 1893459660000, NULL, NULL, 0, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 0, 0, 0, 0, NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, NULL, NULL, 7, 1893459600000, NULL, NULL, 'default', '{"after":60000}', NULL, NULL, NULL, NULL, 'deleted');
@@ -260,7 +261,7 @@ INSERT INTO public.schedules VALUES (8, 'scheduled', 1893488400000, 189348840000
 INSERT INTO public.schedules VALUES (3, 'dispatched', 1893459660000, NULL, NULL, 0, 1893459660000, NULL, NULL, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 1, 0, 0, 0, NULL, 1, 1893477600000, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, NULL, NULL, 4, 1893459600000, 'agent', NULL, 'default', '{"after":60000}', NULL, NULL, NULL, NULL, 'done');
 INSERT INTO public.schedules VALUES (4, 'failed', 1893459660000, NULL, NULL, 0, 1893459660000, NULL, NULL, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 1, 0, 0, 0, NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 1, 0, 1893477600000, NULL, 5, 1893459600000, NULL, NULL, 'default', '{"after":60000}', '{"max_attempts":1}', 'RuntimeError: no luck', NULL, NULL, 'fails');
 INSERT INTO public.schedules VALUES (5, 'scheduled', 1893459660000, NULL, NULL, 0, 1893459660000, NULL, NULL, NULL, NULL, 0, 0, 0, 1893477600933, 1893477600000, 0, 1, 1, 1, 0, 1893459660000, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 1, 0, NULL, NULL, 7, 1893459600000, NULL, NULL, 'default', '{"after":60000}', NULL, 'RuntimeError: no luck', NULL, NULL, 'retries');
-INSERT INTO public.schedules VALUES (9, 'scheduled', 1893459660000, NULL, NULL, 0, 1893459660000, 'host-5427-e15039016ef1', 1893477600000, 1893477660000, NULL, 0, 0, 0, NULL, 1893477600000, 0, 1, 1, 0, 0, NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, NULL, NULL, 4, 1893459600000, NULL, NULL, 'mail', '{"after":60000}', NULL, NULL, NULL, NULL, 'held');
+INSERT INTO public.schedules VALUES (9, 'scheduled', 1893459660000, NULL, NULL, 0, 1893459660000, 'host-20032-d0c75bb8401c', 1893477600000, 1893477660000, NULL, 0, 0, 0, NULL, 1893477600000, 0, 1, 1, 0, 0, NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, NULL, NULL, 4, 1893459600000, NULL, NULL, 'mail', '{"after":60000}', NULL, NULL, NULL, NULL, 'held');
 INSERT INTO public.schedules VALUES (2, 'scheduled', 1893477600001, 1893481200000, '[[1893477600001,1893477600001]]', 0, 1893477600000, NULL, NULL, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 2, 0, 0, 0, NULL, 2, 1893477600000, 1893477600000, 1893477600000, '[[1893459600000, 1893463200000, 1893477600000]]', NULL, NULL, NULL, 0, 0, 0, NULL, NULL, 6, 1893456000000, NULL, 'hourly', 'default', '{"every":3600000,"until":1924992000000}', NULL, NULL, NULL, NULL, 'hourly');
 SELECT pg_catalog.setval('public.schedule_events_seq_seq', 26, true);
 SELECT pg_catalog.setval('public.schedules_id_seq', 9, true);
@@ -288,11 +289,12 @@ CREATE INDEX schedules_delayed ON public.schedules USING btree (timed_at) WHERE 
 CREATE INDEX schedules_held ON public.schedules USING btree (COALESCE(moved_from, queue)) WHERE (claimed_by IS NOT NULL);
 CREATE UNIQUE INDEX schedules_key ON public.schedules USING btree (key) WHERE ((key IS NOT NULL) AND ((status = 'scheduled'::text) OR (status = 'paused'::text)));
 CREATE INDEX schedules_key_history ON public.schedules USING btree (key, id) WHERE (key IS NOT NULL);
+CREATE INDEX schedules_put_off ON public.schedules USING btree (status, scheduled_at, id, queue) WHERE ((status = 'paused'::text) OR (delayed_until IS NOT NULL));
 CREATE INDEX schedules_ready ON public.schedules USING btree (queue, (
 CASE
     WHEN (delayed_until > scheduled_at) THEN delayed_until
     ELSE scheduled_at
-END), id) WHERE ((status = 'scheduled'::text) AND (claimed_by IS NULL));
+END), id, delayed_until) WHERE ((status = 'scheduled'::text) AND (claimed_by IS NULL));
 CREATE INDEX schedules_skipping ON public.schedules USING btree (high_water) WHERE ((stretches IS NOT NULL) AND ((status = 'scheduled'::text) OR (status = 'paused'::text)));
 CREATE INDEX schedules_status ON public.schedules USING btree (status, id) WHERE (status <> 'dispatched'::text);
 CREATE INDEX schedules_troubled ON public.schedules USING btree ((

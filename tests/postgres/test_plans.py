@@ -18,12 +18,12 @@ EXPLAIN = """LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0; SET aut
     SET auto_explain.log_analyze = on; SET auto_explain.log_buffers = on; SET auto_explain.log_format = json"""
 
 
-def add(db, status, due, count=GROUP):
+def add(db, status, due, count=GROUP, delayed_until="NULL"):
     sql(
         db,
         f"""WITH new AS (
-            INSERT INTO schedules (status, scheduled_at, added_at, created_by, key, queue, rule, prompt)
-            SELECT '{status}', {due} + n, 0, 'ann', gen_random_uuid(), 'default', '{{"after":1}}', 'x'
+            INSERT INTO schedules (status, scheduled_at, delayed_until, added_at, created_by, key, queue, rule, prompt)
+            SELECT '{status}', {due} + n, {delayed_until}, 0, 'ann', gen_random_uuid(), 'default', '{{"after":1}}', 'x'
             FROM generate_series(1, {count}) AS n RETURNING id)
         INSERT INTO schedule_events (schedule, place, kind, at, token, scheduled_at, outcome, queue)
         SELECT id, id, 'dispatch', 0, 0, 0, 'done', 'default' FROM new""",
@@ -51,6 +51,25 @@ def walks(scan):
     rows = scan["Actual Rows"] + scan.get("Rows Removed by Filter", 0)
     pages = (scan["Shared Hit Blocks"] + scan["Shared Read Blocks"]) / scan["Actual Loops"]
     return rows > MOST_ROWS or pages > MOST_PAGES + 4 * rows
+
+
+def explained(connection, plans):
+    connection.execute(EXPLAIN)
+    connection.add_notice_handler(lambda note: plans.append(json.loads(note.message_primary.partition("plan:")[2])))
+    return connection
+
+
+def all_plans(monkeypatch):
+    plans, plain = [], Postgres._connect
+    monkeypatch.setattr(Postgres, "_connect", lambda self: explained(plain(self), plans))
+    return plans
+
+
+def checked_scans(plans):
+    ours = [(plan, scan) for plan in plans for scan in scans(plan["Plan"]) if "schedule" in scan["Relation Name"]]
+    bad = {(scan.get("Index Name"), " ".join(plan["Query Text"].split())[-260:]) for plan, scan in ours if walks(scan)}
+    assert not bad, "\n".join(map(str, bad))
+    return len(ours)
 
 
 def watching_calls(registry):
@@ -99,7 +118,7 @@ def everyday_calls(registry, clock, application):
 
 @pytest.mark.parametrize("past", PASTS)
 def test_no_call_walks_the_table(server, registries, clock, monkeypatch, reached, past):
-    db, plans = server.new_store(), []
+    db = server.new_store()
     registries(db).dispose()
     for table in ("schedules", "schedule_events"):
         sql(db, f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
@@ -123,19 +142,22 @@ def test_no_call_walks_the_table(server, registries, clock, monkeypatch, reached
     monkeypatch.setattr(search, "_STRETCH", 20)
     monkeypatch.setattr(prune, "_WINDOW", 20)
 
-    def explained(connection):
-        connection.execute(EXPLAIN)
-        connection.add_notice_handler(lambda note: plans.append(json.loads(note.message_primary.partition("plan:")[2])))
-        return connection
-
-    plain = Postgres._connect
-    monkeypatch.setattr(Postgres, "_connect", lambda self: explained(plain(self)))
-    with closing(explained(connect(db))) as application:
+    plans = all_plans(monkeypatch)
+    with closing(explained(connect(db), plans)) as application:
         application.commit()
         everyday_calls(registries(db, now=clock, on_event=lambda _: None), clock, application)
 
-    ours = [(plan, scan) for plan in plans for scan in scans(plan["Plan"]) if "schedule" in scan["Relation Name"]]
-    assert len(ours) > 100
-    bad = {(scan.get("Index Name"), " ".join(plan["Query Text"].split())[-260:]) for plan, scan in ours if walks(scan)}
-    assert not bad, "\n".join(map(str, bad))
-    reached("PostgreSQL scans checked against stale statistics", len(ours))
+    count = checked_scans(plans)
+    assert count > 100
+    reached("PostgreSQL scans checked against stale statistics", count)
+
+
+def test_a_page_by_next_time_does_not_sort_all_that_is_paused_or_between_attempts(server, registries, monkeypatch):
+    db = server.new_store()
+    registries(db).dispose()
+    add(db, "scheduled", 0, delayed_until=2**42)
+    add(db, "paused", 0)
+    plans, registry = all_plans(monkeypatch), registries(db)
+    for status in (None, "overdue", "paused"):
+        assert len(registry.list(status=status, order="next", limit=5)) == 5
+    assert checked_scans(plans)

@@ -7,7 +7,7 @@ from .._model.checks import compact
 from .._model.records import ScheduleRecord, Status
 from .._model.selection import RUNNING, Selection
 from .read import NO_LIMIT, RECORD, WITH_WORK, overdue_sources
-from .schema import DELAYED, HELD, NOT_DISPATCHED, READY_AT, WAITING
+from .schema import HELD, NOT_DISPATCHED, PUT_OFF, READY_AT, WAITING
 from .transaction import Transaction
 
 _FEW = 2000
@@ -16,6 +16,7 @@ _RARE_FORMS = {"\N{GREEK SMALL LETTER SIGMA}": "\N{GREEK SMALL LETTER FINAL SIGM
 _BY_CREATOR = "schedules ${USING schedules_creator} WHERE created_by = $created_by"
 _OWNED = f"{_BY_CREATOR} AND status = 'scheduled'"
 _BY_STATUS = f"schedules ${{USING schedules_status}} WHERE {NOT_DISPATCHED}"
+_PUT_OFF = f"schedules ${{USING schedules_put_off}} WHERE {PUT_OFF}"
 _EVERY_ROW = "schedules WHERE TRUE"
 
 
@@ -73,7 +74,7 @@ def _by_creation(tx: Transaction, wanted: Selection) -> list[ScheduleRecord]:
 
 
 def _by_next_time(tx: Transaction, wanted: Selection, after_time: int) -> list[ScheduleRecord]:
-    """Unfinished ones only. Each queue's waiting work is in this order already, and the rest is sorted."""
+    """Unfinished ones only. Indexes have them in this order already, except for the few that workers hold."""
     matches, given = _matching(wanted)
     given |= {"time": after_time, "after": wanted.after_id, "limit": wanted.limit}
 
@@ -82,14 +83,14 @@ def _by_next_time(tx: Transaction, wanted: Selection, after_time: int) -> list[S
             AND {time} >= $time AND ({time} > $time OR id > $after) ORDER BY {time}, id LIMIT $limit"""
         return [(due, id) for due, id in tx.unordered(sql, **given, **more)]
 
-    sources = [f"{_BY_STATUS} AND status = 'paused'"] if Status.PAUSED in wanted.statuses else []
+    sources = [f"{_PUT_OFF} AND status = 'paused'"] if Status.PAUSED in wanted.statuses else []
     if RUNNING in wanted.statuses:
         sources.append(f"{HELD} AND lease_until > $now")
     timing, from_queues = _timing(wanted.statuses, "scheduled_at"), False
     if timing is not None and wanted.created_by is not None and _owns_few(tx, wanted.created_by):
         sources.append(f"{_OWNED} {timing}")
     elif timing is not None:
-        sources += [f"{source} AND status || '' = 'scheduled' {timing}" for source in (HELD, DELAYED)]
+        sources += [f"{HELD} AND status || '' = 'scheduled' {timing}", f"{_PUT_OFF} AND status = 'scheduled' {timing}"]
         from_queues = True
     page = sorted({each for source in sources for each in firsts(source, "scheduled_at")})[: wanted.limit]
     if from_queues and wanted.limit:

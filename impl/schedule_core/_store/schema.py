@@ -19,6 +19,7 @@ READY_AT = "(CASE WHEN delayed_until > scheduled_at THEN delayed_until ELSE sche
 LEASED_IN = "coalesce(moved_from, queue)"
 UNFINISHED = "(status = 'scheduled' OR status = 'paused')"
 NOT_DISPATCHED = "status <> 'dispatched'"
+PUT_OFF = "(status = 'paused' OR delayed_until IS NOT NULL)"
 KEYED = f"key IS NOT NULL AND {UNFINISHED}"
 HAS_SKIPS = f"stretches IS NOT NULL AND {UNFINISHED}"
 TROUBLED = f"""(streak >= {FAILING} OR interruptions >= {STUCK}
@@ -32,7 +33,9 @@ TROUBLE_AT = "(coalesce(undeclared_at, gave_up_at, 0))"
 
 # A drain touches only indexes whose order follows the due times or the log, and `schedules_status`.
 INDEXES = (
-    f"CREATE INDEX schedules_ready ON schedules (queue, {READY_AT}, id) WHERE {FREE}",
+    # The last column lets a listing step over those that are between attempts without reading their rows.
+    f"CREATE INDEX schedules_ready ON schedules (queue, {READY_AT}, id, delayed_until) WHERE {FREE}",
+    f"CREATE INDEX schedules_put_off ON schedules (status, scheduled_at, id, queue) WHERE {PUT_OFF}",
     f"CREATE INDEX schedules_held ON schedules (({LEASED_IN})) WHERE claimed_by IS NOT NULL",
     "CREATE INDEX schedules_delayed ON schedules (timed_at) WHERE delayed_until IS NOT NULL",
     f"CREATE INDEX schedules_skipping ON schedules (high_water) WHERE {HAS_SKIPS}",
