@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from schedule_core import GiveUp, ScheduleRegistry
 from schedule_core._db.sqlite.session import place_of
@@ -20,7 +20,7 @@ from schedule_core._store import counters
 from schedule_core.testing import ManualClock
 from schedule_core.web import dashboard
 from tests.rigs import postgres
-from tests.rigs.stores import is_postgres, sql
+from tests.rigs.stores import connect, is_postgres, sql
 from tests.web.serving import serving
 
 from .harness import PAYLOAD, ROOT, fresh, in_turn, launch, result
@@ -95,6 +95,17 @@ def add_due(db, count):
         registry.create_many(_work(count, lambda n: 1 + n / 1000, "receipt"))
 
 
+def fail_all(db, now):
+    """As in an outage: all that waited has been tried once, and is put off until when it was due."""
+    tried = f"delayed_until = scheduled_at, scheduled_at = {now}, timed_at = {now}, token = 1, attempt = 1"
+    sql(db, f"UPDATE schedules SET {tried} WHERE status = 'scheduled'")
+    if is_postgres(db):  # which would long have cleared away the old rows by itself
+        with closing(connect(db)) as connection:
+            connection.autocommit = True
+            connection.execute("VACUUM schedules")
+    os.sync()
+
+
 def drain(db, count):
     """One run in a thousand fails."""
     logging.disable()
@@ -162,8 +173,8 @@ def tabs(db):
 
 
 def measure(db, size, rounds):
-    def add(function, count):
-        fresh(function, db, count)
+    def add(function, argument):
+        fresh(function, db, argument)
         if is_postgres(db):
             sql(db, "ANALYZE")
 
@@ -179,10 +190,6 @@ def measure(db, size, rounds):
     add("web.fill", size)
     print(f"Filled in {time.perf_counter() - began:.0f} s.")
     today, later = (fresh("web.pages", db, ahead) for ahead in (0, 30 * DAY))
-    print(f"\n| after {size:,} runs, in ms (of which CPU) | {size:,} to come | {size:,} overdue |\n|---|---|---|")
-    for path in PAGES:
-        costs = " | ".join(f"{each[path]['wall']:.0f} ({each[path]['cpu']:.0f})" for each in (today, later))
-        print(f"| `{path}` | {costs} |", flush=True)
     search = fresh("web.whole_search", db)
     print(f"\nA search of all that finds nothing ends after {search['seconds']:.1f} s, in {search['requests']} pages.")
     count = size // 10
@@ -193,6 +200,13 @@ def measure(db, size, rounds):
         print(f"| {name} | {figures['rate']:,.0f} | {figures['cpu']:.0f} µs |")
     ratio = watched["rate"] / alone["rate"]
     print(f"\nWith tabs: {ratio:.2f}x. They took {watched['pages']:.0f} pages and {watched['share']:.1%} of a core.")
+    add("web.fail_all", round(time.time() * 1000))
+    retrying = fresh("web.pages", db, 0)
+    print(f"\nAfter {size:,} runs, with {size:,} unfinished. In ms, and in brackets how many of them were CPU:")
+    print("\n| page | to come | overdue | between attempts |\n|---|---|---|---|")
+    for path in PAGES:
+        costs = (f"{each[path]['wall']:.0f} ({each[path]['cpu']:.0f})" for each in (today, later, retrying))
+        print(f"| `{path}` | {' | '.join(costs)} |")
 
 
 def main():
