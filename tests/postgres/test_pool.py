@@ -51,6 +51,7 @@ def limited(url, role, connections):
 
 
 def test_a_burst_of_calls_shares_a_few_connections(url, registries):
+    """With keys, so that they do not share a commit too."""
     sql(url, "CREATE TABLE seen (pid int)")
     registry = registries(url)
     sql(
@@ -60,14 +61,14 @@ def test_a_burst_of_calls_shares_a_few_connections(url, registries):
         CREATE TRIGGER note AFTER INSERT ON schedules EXECUTE FUNCTION note()""",
     )
     with ThreadPoolExecutor(40) as threads:
-        assert len(set(threads.map(lambda _: registry.create("x", after=60).id, range(120)))) == 120
+        assert len(set(threads.map(lambda n: registry.create("x", after=60, key=f"k{n}").id, range(120)))) == 120
     assert 1 < sql(url, "SELECT count(DISTINCT pid) FROM seen")[0][0] <= SIZE
 
 
 def test_callers_make_do_with_what_a_full_server_has_given_them(url, registries):
     registry = registries(limited(url, "rationed", 1))
     with ThreadPoolExecutor(20) as threads:
-        assert len(set(threads.map(lambda _: registry.create("x", after=60).id, range(100)))) == 100
+        assert len(set(threads.map(lambda n: registry.create("x", after=60, key=f"k{n}").id, range(100)))) == 100
 
 
 def test_the_worker_does_not_queue_behind_callers(crowd):
