@@ -8,6 +8,7 @@ import pytest
 
 from schedule_core import ScheduleError
 from schedule_core._db.base import Mode
+from schedule_core._store import edit
 from tests.rigs.stores import eventually
 
 CALLERS = 6
@@ -74,3 +75,19 @@ def test_when_the_answer_to_the_commit_is_lost_all_are_told_and_none_is_stored_t
     futures = together(reminders(), after_commit=lose_the_answer)
     assert [future.exception(60).code for future in futures] == ["store_error"] * CALLERS
     assert len(reg.list()) == CALLERS
+
+
+def test_what_a_signal_handler_raises_reaches_its_own_caller_and_no_other(reg, together, monkeypatch):
+    class OutOfTime(Exception):
+        pass
+
+    create = edit.create
+
+    def interrupt_once(*_):
+        monkeypatch.setattr(edit, "create", create)
+        raise OutOfTime
+
+    monkeypatch.setattr(edit, "create", interrupt_once)
+    errors = [future.exception(60) for future in together(reminders())]
+    assert [type(error) for error in errors if error] == [OutOfTime]
+    assert len(reg.list()) == CALLERS - 1

@@ -88,7 +88,7 @@ class SharedCommits(ForkAware):
                 code = error.code if isinstance(error, ScheduleError) else "store_error"
                 for call in calls:
                     call.error = ScheduleError(code, str(error) or "the commit was interrupted")
-            if committing or len(calls) == 1 or not isinstance(error, Exception):
+            if committing or len(calls) == 1 or not isinstance(error, ScheduleError):
                 raise
         finally:
             with self._changed:
