@@ -59,6 +59,17 @@ def test_runs_that_are_under_way_in_a_crash_can_no_longer_be_missed(db, host, cl
     assert [rec.id for rec in registries(db, now=lambda: clock() + 2 * HOUR).claim(3)] == ids
 
 
+def test_nor_can_one_that_a_sweep_has_started_beside_other_work(db, host, clock, registries):
+    registry = registries(db, executor=host, now=clock, autostart=False, lease=HOUR, poll=HOUR)
+    ids = due(registry, "hold", "hold", max_lateness=30)
+    clock.advance(1)
+    for count in (1, 2):
+        threading.Thread(target=registry.sweep).start()
+        host.wait(count)
+    eventually(lambda: not sql(db, "SELECT id FROM schedules WHERE unconfirmed = 1"))
+    assert [rec.id for rec in registries(db, now=lambda: clock() + 2 * HOUR).claim(2)] == ids
+
+
 # The timer
 
 

@@ -38,6 +38,8 @@ def finish(tx: Transaction, worker: str, reports: Collection[Report], *, wait: b
     outcomes = {claim: outcome for claim, outcome in reports if claim.place not in completed}
     held = _held(tx, worker, outcomes, wait=wait)
     for claim, row in held.rows.items():
+        if rules.is_suspect(row):
+            tx.expect(tx.now)  # another, in any queue, may be waiting for its turn
         _end(tx, row, rules.finish, outcomes[claim])
     return Stored(len(completed) + len(held.rows), [(claim, outcomes[claim]) for claim in held.locked])
 

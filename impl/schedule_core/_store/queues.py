@@ -53,4 +53,4 @@ def set_queue(tx: Transaction, name: str, columns: Mapping[str, int | None]) -> 
     tx.execute("INSERT INTO schedule_queues (name) VALUES ($name) ON CONFLICT (name) DO NOTHING", name=name)
     for column, value in columns.items():
         tx.execute(f"UPDATE schedule_queues SET {column} = $value WHERE name = $name", name=name, value=value)
-    tx.expect(tx.now, name)  # it may have room now
+    tx.expect(tx.now)  # it may have room now, and every worker has to learn when it next has work

@@ -118,7 +118,7 @@ class Store:
                         raise Conflict("store_busy", "the clock has gone back")
                     # On PostgreSQL, a commit that notifies holds a lock on the whole server until it is synced.
                     if tx.wake is not None and tx.wake.due - tx.now < WAKE_HORIZON:
-                        session.wake = tx.wake._replace(to_few=tx.wake.due <= tx.now and tx.wake.tag != ANY_QUEUE)
+                        session.wake = tx.wake._replace(to_few=not tx.for_later and tx.wake.tag != ANY_QUEUE)
                     return result, tx
             except Conflict:
                 if monotonic() > deadline:

@@ -10,7 +10,7 @@ from typing import Any
 from .._db.session import Session
 from .._db.tables import EVENTS
 from .._model.checks import compact
-from .._model.requests import ANY_QUEUE, Wake, tag_of
+from .._model.requests import ANY_QUEUE, WAKE_HORIZON, Wake, tag_of
 from .row import COLUMNS, Row
 from .rules import FAILING, Entry
 from .schema import KEYED, array
@@ -38,6 +38,7 @@ class Transaction:
         self.session, self.now = session, now
         self.logged: list[Sequence[int]] = []  # the numbers of the entries written
         self.wake: Wake | None = None  # for the earliest time at which something changed here can be claimed
+        self.for_later = False  # some of it is soon to be due, and nobody can tell who will have a free slot then
         self.edited_claims: dict[int, int] = {}  # the tokens, by schedule, of leases under which a user made an edit
         self.alarms: list[tuple[int, str]] = []  # schedules that somebody should look at, and why
         self._rows: dict[int, Row] = {}
@@ -95,6 +96,7 @@ class Transaction:
             self.alarms.append((row.id, f"has failed {FAILING} times in a row"))
 
     def expect(self, due: int, queue: str | None = None) -> None:
+        self.for_later |= 0 < due - self.now < WAKE_HORIZON
         tag = ANY_QUEUE if queue is None else tag_of(queue)
         if (before := self.wake) is None:
             self.wake = Wake(due, tag)

@@ -25,8 +25,9 @@ class Agenda:
     def is_for_others(self, wake: Wake) -> bool:
         return wake.tag not in self._tagged
 
-    def is_still_due(self, wake: Wake) -> bool:
-        return any(self._due.get(queue, math.inf) <= wake.due for queue in self._tagged.get(wake.tag, ()))
+    def is_still_due(self, wake: Wake, now: float) -> bool:
+        """A wake-up names only the first of the times at which its work fell due."""
+        return any(self._due.get(queue, math.inf) <= max(wake.due, now) for queue in self._tagged.get(wake.tag, ()))
 
     def due_by(self, time: float, also: Collection[str]) -> list[str]:
         return sorted(self._served.intersection(also).union(queue for queue, due in self._due.items() if due <= time))
@@ -35,6 +36,9 @@ class Agenda:
         for queue in self._tagged.get(wake.tag, ()):
             for known in self._due, self._woken:
                 known[queue] = min(known.get(queue, wake.due), wake.due)
+
+    def look_again(self, queues: Collection[str]) -> None:
+        self._due.update(dict.fromkeys(self._served.intersection(queues), 0))
 
     def asked(self) -> None:
         self._woken = {}

@@ -74,7 +74,7 @@ class Core:
         self._commands: list[Command] = []
         self._asked: Poll | Exchange | None = None  # the request whose answer has yet to come
         self._resending = False  # it holds deferred outcomes, and nothing else
-        self.claiming = self.abandoned_runs = False
+        self.claiming = self.abandoned_runs = self.has_exited = False
         self._drain: Drain | None = None
 
         self._entrusted: set[Wake] = set()  # wake-ups that went to only a few workers, and have not been seen to
@@ -128,6 +128,7 @@ class Core:
                 self._ledger.watch(claim, now.tick + claim.timeout / 1000 if on_thread else _NEVER)
             case SweepBegan(claim):
                 self._ledger.add_swept(claim)
+                self._ledger.confirm_at(now.tick + FLUSH_TIME, [claim])
                 self._poll_at = min(self._poll_at, now.tick + self._poll_every)
                 self._renew_at = min(self._renew_at, now.tick + self._renew_every)
             case SweepEnded(claim, unstored):
@@ -178,6 +179,8 @@ class Core:
             self._agenda.answered(asked.queues, receipt.next_due)
             self._batches.begin(now.tick)
             self._contention.miss(now.tick) if receipt.locked_work else self._contention.reset()
+        else:  # an outcome may have made room in its queue
+            self._agenda.look_again({claim.record.queue for claim, _ in asked.reports})
         if receipt.claims and not (self.claiming and self._agenda.serves(asked.queues)):
             self._ledger.hand_back(receipt.claims)
         elif receipt.claims:
@@ -227,14 +230,16 @@ class Core:
             self._asked = last
             self._agenda.asked()
         if self._entrusted:
-            self._pass_on(looking=isinstance(last, Exchange) and last.free > 0)
+            self._pass_on(now, looking=isinstance(last, Exchange) and last.free > 0)
         commands, self._commands = self._commands, []
         return [*commands, last]
 
-    def _pass_on(self, *, looking: bool) -> None:
+    def _pass_on(self, now: Now, *, looking: bool) -> None:
         """What it is about to look for itself waits for the answer."""
         agenda = self._agenda
-        open_ones = sorted(wake for wake in self._entrusted if agenda.is_for_others(wake) or agenda.is_still_due(wake))
+        open_ones = sorted(
+            wake for wake in self._entrusted if agenda.is_for_others(wake) or agenda.is_still_due(wake, now.wall)
+        )
         self._entrusted = {wake for wake in open_ones if looking and not agenda.is_for_others(wake)}
         self._commands += [PassOn(Wake(wake.due, wake.tag)) for wake in open_ones if wake not in self._entrusted]
 
@@ -255,6 +260,7 @@ class Core:
             self._resending = True
             return Exchange(reports=ledger.deferred.popleft())
         if drain.said_goodbye:
+            self.has_exited = True
             return Exit()
         if drain.time_to_ask(now.tick):
             self._commands += [AskToStop(claim, "shutdown") for claim in ledger.active.values()]

@@ -8,7 +8,7 @@ from contextvars import copy_context
 
 from .._model.errors import ScheduleError
 from .._model.outcomes import Completed, Interrupted, Outcome, Unstarted
-from .._model.requests import Claim, Exchange, Poll, Survey
+from .._model.requests import Claim, Exchange, Poll, Survey, Wake
 from .._runtime.clock import monotonic
 from .._runtime.logs import logger
 from .._store.client import Client
@@ -76,7 +76,7 @@ class Shell:
                 return False
             if first := not self._started:
                 self.pool.exit_watch.start()
-                self._client.listen(self.tell, self._edited)
+                self._client.listen(self._wake, self._edited)
             elif self.pool.exit_watch.has_begun:
                 self.pool.exit_watch.close()  # whoever starts it now means the program to go on
             self._started, self._held_since = True, None
@@ -117,6 +117,13 @@ class Shell:
     def _ring(self) -> None:
         if not self._rung.is_set():
             self._rung.set()
+
+    def _wake(self, wake: Wake) -> None:
+        with self._lock:
+            if not self._core.has_exited:
+                self.tell(wake)
+            elif wake.to_few:  # until the registry is closed, others count on it
+                self._client.pass_on(wake._replace(to_few=False))
 
     def _edited(self, tokens: Mapping[int, int]) -> None:
         self.pool.edited.update(tokens)
