@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from schedule_core import AsyncScheduleRegistry, ScheduleRegistry, verify
-from schedule_core._worker import shell
+from schedule_core._worker import core, shell
 from tests.rigs.driving import drained, due
 from tests.rigs.processes import die, kill, worker
 from tests.rigs.stores import eventually
@@ -123,12 +123,19 @@ def test_run_forever_on_another_thread_outlives_the_main_one(path, fleet, ledger
 
 def dies_in_a_backlog(ledger, db):
     def execute(rec):
+        if int(rec.id.removeprefix("sch-")) > 600:  # its thread is held up just short of the job's first line
+            held_up.set()
+            time.sleep(3600)
         os.write(started, f"{rec.id}\n".encode())
+        begun.add(rec.id)
         if rec.id == "sch-600":
+            eventually(lambda: len(begun) == 600 and held_up.is_set())
             die()
 
+    core.FLUSH_TIME = 3600  # after which a claim counts as started, as an idle worker's first does at once
+    begun, held_up = set(), threading.Event()
     started = os.open(f"{db}.started", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-    ScheduleRegistry(db, executor=execute).run_forever()
+    ScheduleRegistry(db, executor=execute, lease="1h", poll="1h").run_forever()
 
 
 def test_a_claim_that_never_started_can_still_be_missed_after_a_crash(path, fleet, registries, host):
