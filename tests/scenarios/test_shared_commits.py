@@ -1,6 +1,7 @@
 """Creates that arrive together share a commit, and each caller still gets its own answer."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -42,7 +43,7 @@ def together(reg, monkeypatch):
 
 
 def reminders():
-    return [{"prompt": f"p{n}", "after": n} for n in range(CALLERS)]
+    return [{"prompt": f"p{n}", "at": f"2099-01-01T00:00:0{n}Z"} for n in range(CALLERS)]
 
 
 def test_they_take_one_commit_and_none_returns_before_it(reg, together):
@@ -91,3 +92,25 @@ def test_what_a_signal_handler_raises_reaches_its_own_caller_and_no_other(reg, t
     errors = [future.exception(60) for future in together(reminders())]
     assert [type(error) for error in errors if error] == [OutOfTime]
     assert len(reg.list()) == CALLERS - 1
+
+
+@pytest.mark.postgres
+def test_a_delay_never_counts_from_before_its_call(server, registries, monkeypatch):
+    monkeypatch.setattr("schedule_core._store.sharing._LONGEST_WAIT", 600)
+    registry, latecomers = registries(server.new_store()), []
+    session = registry._store.database.session
+
+    @contextmanager
+    def slow_to_answer(mode, **options):
+        with session(mode, **options) as opened:  # the server has read its clock
+            if not latecomers:
+                time.sleep(0.02)
+                latecomers.append((time.time(), threads.submit(registry.create, "second", after=60)))
+                eventually(lambda: registry._shared_commits._waiting)
+            yield opened
+
+    monkeypatch.setattr(registry._store.database, "session", slow_to_answer)
+    with ThreadPoolExecutor(1) as threads:
+        registry.create("first", after=60)
+    ((called_at, future),) = latecomers
+    assert future.result().scheduled_at.timestamp() > called_at + 60 - 0.002  # times are whole milliseconds

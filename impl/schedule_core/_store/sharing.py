@@ -66,15 +66,20 @@ class SharedCommits(ForkAware):
             return not call.taken
 
     def _lead(self, own: _Call) -> None:
-        calls, committing = [own], False
+        calls, committing, here_first = [own], False, set(self._waiting)
+
+        def would_be_early(call: _Call) -> bool:
+            """A server reads its clock as the transaction begins, which may have been before this call."""
+            _, _, timing = call.item
+            return self._store.database.has_clock and call not in here_first and bool(timing.after or timing.every)
 
         def work(tx: Transaction) -> list[ScheduleRecord]:
             nonlocal committing
             with self._changed:
-                calls.extend(self._waiting)
-                self._waiting.clear()
+                calls.extend(call for call in self._waiting if not would_be_early(call))
                 for call in calls:
                     call.taken = True
+                self._waiting = [call for call in self._waiting if not call.taken]
             committing = False
             records = _create(tx, calls)
             committing = True
