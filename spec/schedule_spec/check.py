@@ -1,6 +1,6 @@
 """Holds a transition to every law and property. The model check and the differential machine both call this."""
 
-from . import effects, properties  # noqa: F401 (importing them registers their properties)
+from . import effects, properties, tallies  # noqa: F401 (importing them registers their properties)
 from .laws import LAWS
 from .progress import PROGRESS
 from .transition import OF_ACTIONS, OF_CHANGES, Transition

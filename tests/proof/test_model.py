@@ -30,6 +30,8 @@ STATES = {
     "ending": 43_090,
     "routing": 22_100,
     "waiting": 9_250,
+    "doubling": 4_300,
+    "copying": 580,
 }
 
 
