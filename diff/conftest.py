@@ -1,3 +1,4 @@
 import pytest
 
-pytest.register_assert_rewrite("diff.editor", "diff.pair", "diff.shadow")  # so that a failure shows both sides
+# So that a failure shows both sides.
+pytest.register_assert_rewrite("diff.books", "diff.editor", "diff.pair", "diff.shadow")

@@ -1,7 +1,7 @@
 """What users do, done to a real registry and to the spec. Each method compares what comes of it."""
 
-from collections import defaultdict
 from contextlib import closing
+from copy import deepcopy
 
 from schedule_core import ScheduleError
 from schedule_core._store import edit, rules
@@ -36,10 +36,10 @@ class Editor(Shadow):
 
     def create_many(self, registry, many):
         got = attempt(registry.create_many, map(arguments, many))
-        before = self.world, self.completed, dict(self.given), {id: list(entries) for id, entries in self.log.items()}
+        before = self.world, self.completed, dict(self.given), *deepcopy((self.log, self.books))
         expected = ["invalid_rule"] if any(map(is_malformed, many)) else [self._declare(given) for given in many]
         if refusals := [code for code in expected if isinstance(code, str)]:
-            self.world, self.completed, self.given, self.log = *before[:3], defaultdict(list, before[3])
+            self.world, self.completed, self.given, self.log, self.books = before
             self.skip_burnt_ids()
         assert got == (refusals[0] if refusals else [f"sch-{id}" for id in expected])
 

@@ -152,7 +152,7 @@ class Differential(RuleBasedStateMachine):
                 self.pair.create(registry, self.pair.given[self.pair.world.find(record.key)] | {"prompt": f"{pick}"})
             else:
                 self.pair.update(registry, record.id, self.absolute(changes))
-            self.pair.report(worker, "retry" if verb == "stop" else verb, record)
+            self.pair.report(worker, WORDS[-1 - pick] if verb == "stop" else verb, record)
 
     @rule(worker=workers, nudge=nudges, spread=choice({}, {"spread": 2}))
     def renew_when_next_due(self, worker, nudge, spread):

@@ -21,7 +21,18 @@ ENDINGS = {
     "snooze briefly": (Snooze(0), "snooze", 0),
     "give up": (GiveUp("no use"), "give_up", None),
 }
-DRIVERS_OWN = {"hand_back": outcomes.Unstarted(), "interrupt": outcomes.Interrupted(), "abandon": outcomes.Abandoned()}
+DRIVERS_OWN = {
+    "hand_back": outcomes.Unstarted(),
+    "interrupt": outcomes.Interrupted("so far"),
+    "abandon": outcomes.Abandoned(),
+}
+
+
+def said(verb):
+    """The outcome that the store is told of, if there is one."""
+    if verb in ENDINGS:
+        return outcomes.not_completed(ENDINGS[verb][0])
+    return {"renew": None, "result": outcomes.Completed("1", "text")}.get(verb, outcomes.COMPLETED)
 
 
 class Pair(Editor):
@@ -89,10 +100,10 @@ class Pair(Editor):
             request = Exchange(overran=claims if verb == "overrun" else (), reports=reports)
             return self.exchanged(registry._worker.client, request, registry._worker.client.ask(request))
         if verb == "result":
-            accepted, word = registry.complete(record, Done(1)), "complete"
+            accepted, word = registry.complete(record, Done(1, "text")), "complete"
         else:
             accepted = registry.retry(record, error) if verb in ENDINGS else getattr(registry, verb)(record)
-        assert accepted == self.reported(worker_name(registry), id, record.token, word, self.lease, after)
+        assert accepted == self.reported(worker_name(registry), id, record.token, word, self.lease, after, said(verb))
         return None
 
     def sweep(self, index, behaviours):
@@ -110,7 +121,7 @@ class Pair(Editor):
                 if changes and changes[-1].kind == "claim":
                     yield id
                     _, word, after = ENDINGS.get(ran[-1], (None, "complete", None))
-                    accepted = self.reported(name, id, changes[-1].after.token, word, after=after)
+                    accepted = self.reported(name, id, changes[-1].after.token, word, after=after, said=said(ran[-1]))
                     dispatched += accepted and word == "complete"
             yield f"dispatched {dispatched}"
 

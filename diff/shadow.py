@@ -15,6 +15,7 @@ from schedule_spec.state import END_OF_TIME, FINISHED, Schedule, Status, Terms
 from schedule_spec.transition import Transition
 from tests.rigs.stores import connect, is_postgres
 
+from .books import Books
 from .definitions import SELECTORS, span, spans, when
 
 START = 1_893_456_000_000  # 2030-01-01T00:00:00Z
@@ -33,6 +34,11 @@ def word_for(outcome):
     if isinstance(outcome, outcomes.Failed):
         return "give_up" if outcome.final else "raise" if outcome.raised else "retry"
     return _WORDS[type(outcome)]
+
+
+def delay_in(outcome, now):
+    time = getattr(outcome, "not_before", None)
+    return getattr(outcome, "after", None) if time is None else max(0, time - now)
 
 
 def expected_entry(change, now):
@@ -58,7 +64,7 @@ class Shadow:
         self.completed = frozenset()
         self.given = {}  # each schedule's definition
         self.log = defaultdict(list)  # the entries that the spec expects, not yet compared
-        self.seq = 0
+        self.seq, self.books = 0, Books()
         self.heard = []  # what the hooks were given
         self.seen = Counter()
         self._unreached = dict(SOMETIMES)
@@ -72,12 +78,13 @@ class Shadow:
     def set_clock(self, now):
         self.world = self.world._replace(now=now)
 
-    def spec(self, action):
+    def spec(self, action, said=None):
         """Take one step, which must keep every property."""
         after, changes = step(self.world, action)
         t = Transition(self.world, action, after, changes, self.completed)
         assert first_broken(t) is None, f"{first_broken(t)} is violated by {action}: {changes}"
         self.world, self.completed = after, completed_after(t)
+        self.books.note(t, said)
         for name in [name for name, case in self._unreached.items() if case(t)] if changes else ():
             self.seen[self._unreached.pop(name).__name__] += 1
         for change in changes:
@@ -109,8 +116,8 @@ class Shadow:
         for record, id in zip(records, expected, strict=True):
             self.same_record(record, id)
 
-    def reported(self, worker, id, token, word, lease=0, after=None):
-        changes = self.spec(Report(word, id, worker, token, lease, after, dict(self.waits()).get(id)))
+    def reported(self, worker, id, token, word, lease=0, after=None, said=None):
+        changes = self.spec(Report(word, id, worker, token, lease, after, dict(self.waits()).get(id)), said)
         self.seen["refused report"] += not changes
         return len(changes)
 
@@ -121,7 +128,9 @@ class Shadow:
             for claim in claims:
                 self.reported(name, claim.id, claim.token, word, client.lease)
         assert receipt.accepted == sum(
-            self.reported(name, claim.id, claim.token, word_for(outcome), after=getattr(outcome, "after", None))
+            self.reported(
+                name, claim.id, claim.token, word_for(outcome), after=delay_in(outcome, self.world.now), said=outcome
+            )
             for claim, outcome in request.reports
         )
         if (leave := request.takeover) and (leave.not_after is None or self.world.now <= leave.not_after):
@@ -180,6 +189,7 @@ class Shadow:
             self.seq = e.seq
         assert got == self.log
         assert self.heard == (events if hooked else [])
+        self.books.compare_entries(self.raw)
         self.log.clear()
         self.heard.clear()
 
@@ -193,6 +203,7 @@ class Shadow:
             row["undeclared_at"] = row["undeclared_at"] and True
         assert stored == {id: as_columns(s) for id, s in self.world.items()}
         self.compare_log()
+        self.books.compare_rows(self.raw)
         listed = [(record.id, record.status) for record in self.reader.list()]
         unfinished = [(id, s) for id, s in self.world.items() if s.status not in FINISHED]
         assert listed == [(f"sch-{id}", s.seen(self.world.now)) for id, s in unfinished]

@@ -170,7 +170,7 @@ def may_wait_for_a_slot(row: Row) -> bool:
     return row.losses == 0 and row.options.max_lateness is None
 
 
-def claim(row: Row, worker: str, lease: int, now: int, behind: bool = False) -> Entry:
+def claim(row: Row, worker: str, lease: int, now: int, behind: bool) -> Entry:
     """Lease the occurrence whose turn it is, of a row that is ready. If some are too late, drop those instead.
 
     An idle worker starts a claim at once. One that it takes `behind` other work has started when a renewal says so.
@@ -423,15 +423,16 @@ def _snooze(row: Row, after: int, now: int) -> Entry:
 
 
 def _interrupt(row: Row, output: str | None = None) -> Entry:
-    """A run that was abandoned has been logged and counted already."""
-    details = {"reason": "interrupted", "output": output} | ({} if row.abandoned else _count_interruption(row))
+    details = {"reason": "interrupted", "output": output} | _count_interruption(row)
     entry = Entry("release", details, _run(row), None if row.abandoned else "interrupted")
     row.attempt = max(0, row.attempt - 1)
     return _try_again(row, None, entry, 0)
 
 
 def _count_interruption(row: Row) -> dict[str, Any]:
-    """Returns what the log should say of it."""
+    """Returns what the log should say of it. A run that was abandoned has been counted already."""
+    if row.abandoned:
+        return {}
     row.interruptions += 1
     return {"alarm": "stuck" if row.interruptions == STUCK else None}
 
