@@ -9,12 +9,12 @@ import pytest
 from .simulate import simulate
 from .simulation.run import FAULTS
 
-SHARDS = 4
+SHARDS = 6
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize("shard", [0, 1, 2, 3, *(pytest.param(shard, marks=pytest.mark.slow) for shard in (4, 5))])
 def test_real_worker_cores_keep_every_promise_under_simulated_faults(shard, seed, scale, deep, reached):
-    seeds = round(500 * (20 if deep else scale))
+    seeds = max(150, round(500 * (30 if deep else scale)))
     counts, _ = simulate(range(seed + shard, seed + seeds, SHARDS))
     reached("simulated seeds", counts["seeds"])
     reached("simulated events", counts["events"])
@@ -24,8 +24,9 @@ def test_real_worker_cores_keep_every_promise_under_simulated_faults(shard, seed
 
 
 @pytest.mark.slow
-def test_its_own_checks_hold_without_the_spec():
-    """Planted bugs are run this way, so that it is the simulator that catches them."""
+def test_its_own_checks_hold_without_the_spec(monkeypatch):
+    """Planted bugs are run this way, so that it is the judge that catches them, by the harm that they do."""
+    monkeypatch.setattr("fuzz.simulation.conduct.require", lambda *_: None)
     assert simulate(range(500), with_spec=False)[0]["seeds"] == 500
 
 

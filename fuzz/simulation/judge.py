@@ -39,6 +39,8 @@ class Judge:
         self._done = {}  # the token under which each occurrence last returned done
         self._overran, self._reruns = set(), set()
         self._deadlines = {}
+        self._freed_at = {}  # by schedule: when its row could be written again
+        self._found_locked = defaultdict(lambda: -math.inf)  # by process and schedule: its expired lease
         self.clock_went_back = False
         self.last_done = {}  # by schedule
 
@@ -54,8 +56,12 @@ class Judge:
         for process in self._world.processes:
             self.disturb(process, length, harmful=harmful)
 
-    def excuse_outcomes_of(self, id):
+    def found_locked(self, process, ids):
+        self._found_locked |= {(process.name, id): self._world.tick for id in ids}
+
+    def row_is_free(self, id):
         """Its row can be written again, and a worker that has been refused tries again within a second."""
+        self._freed_at[id] = self._world.tick
         for claim, (_, process) in self._unstored.items():
             if claim[0] == id:
                 self._unstored[claim] = self._world.tick + 3, process
@@ -67,6 +73,13 @@ class Judge:
         """A lease that could not be renewed runs out within a lease, and its holder knows within a poll."""
         world = self._world
         return world.tick <= self._harmed_until[name] + world.lease / 1000 + 3 * world.poll + 2
+
+    def _had_no_chance_to_renew(self, id, name):
+        """Its row has just been locked, and the taker cannot know that."""
+        world = self._world
+        holder = next(process for process in world.processes if process.name == name)
+        told = world.tick < self._found_locked[world.taker, id] + 2 * world.poll
+        return not told and self._calm_for(holder, self._freed_at[id]) <= world.poll / 2 + SLACK
 
     # Runs
 
@@ -86,7 +99,7 @@ class Judge:
 
     def run_ended(self, process, run, outcome):
         id, token = run.claim.id, run.claim.token
-        self._busy_at[process.name] = max(self._busy_at[process.name], self._was_full(process, 1))
+        self._busy_at[process.name] = max(self._busy_at[process.name], self._was_full(process, not run.swept))
         self._returned[id, token], self._touched[id] = outcome, self._world.tick
         self._unstored[id, token] = self._world.tick, process
         if isinstance(outcome, Completed):
@@ -96,7 +109,7 @@ class Judge:
         self._busy_at[process.name] = max(self._busy_at[process.name], self._was_full(process, 0))
 
     def _was_full(self, process, just_ended):
-        return self._world.tick * (len(process.running) + len(process.waiting) + just_ended >= process.slots)
+        return self._world.tick * (process.slots_in_use + len(process.waiting) + just_ended >= process.slots)
 
     def exchanged(self, process, request, receipt, reading):
         for claim, _ in request.reports:
@@ -138,6 +151,7 @@ class Judge:
             world.counts[f"leases {reason}"] += 1
             gone = all(process.name != event.worker for process in world.processes)
             excused = reason == "expired" and (self._was_harmed(event.worker) or world.taker_was_not_watching())
+            excused = excused or (id in self._freed_at and not gone and self._had_no_chance_to_renew(id, event.worker))
             require(gone or excused, "a healthy worker never loses a lease", event)
 
     # A look at the rows
@@ -167,6 +181,9 @@ class Judge:
         running = {claim.id for claim in process.running} | {id for id, _ in self._unstored}
         for id, queue, holder, until in world.sql(_LEASES):
             expired_since = world.tick - (process.wall - until) / 1000
+            if id in world.troubled_rows:
+                continue
+            expired_since = max(expired_since, self._freed_at.get(id, -math.inf) + world.poll / 2)
             if holder == process.name and id in running:
                 renewed = self._calm_for(process, expired_since) <= SLACK
                 require(renewed, "a healthy worker renews its leases in time", f"sch-{id}", holder)
@@ -180,8 +197,10 @@ class Judge:
         for id, queue, ready, holder, _, losses, _, _, status in rows:
             if status != "scheduled" or holder or losses >= SUSPICION or queue not in open_queues or id in running:
                 continue
+            if id in world.troubled_rows:
+                continue
             ready_since = world.tick - (process.wall - ready) / 1000
-            since = max(ready_since, self._touched[id], self._busy_at[process.name])
+            since = max(ready_since, self._touched[id], self._busy_at[process.name], self._freed_at.get(id, -1) + 1)
             since = max(since, self._queue_touched[queue]) if queue in limits else since
             bound = SLACK + (world.poll if world.loses_wake_ups or queue in limits else 0)
             waited = self._calm_for(process, since)
@@ -199,7 +218,7 @@ class Judge:
             if (key not in ours or ours[key]) and run.asked is None:
                 waited = self._calm_for(process, max(self._touched[claim.id], run.began))
                 require(waited <= world.poll + SLACK, "a run learns within a poll that it should end", claim.record)
-            if claim.timeout is not None and key in ours and key not in self._overran and not process.coroutines:
+            if claim.timeout is not None and key in ours and key not in self._overran and not run.coroutine:
                 late = self._calm_for(process, run.began + claim.timeout / 1000)
                 harmed = self._calm_since[process.name] > run.began  # a note that fails to commit is not repeated
                 require(late <= SLACK or harmed, "an overrun is logged", claim.record)

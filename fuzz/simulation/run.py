@@ -24,9 +24,11 @@ from .users import QUEUES, Unfollowed, Users
 
 FAULTS = (
     *("kill", "freeze", "shutdown", "serve_other_queues", "cut_off", "lock_store", "trouble_a_row", "lose_an_answer"),
-    *("step_the_clock", "step_one_clock"),
+    *("step_the_clock", "step_one_clock", "lock_waiting_rows", "hold", "sweep"),
 )
 MOST_EVENTS = 100_000  # far more than any seed needs
+_TIMERS = """SELECT id, queue, CASE WHEN status = 'scheduled' AND claimed_by IS NULL
+    THEN max(scheduled_at, coalesce(delayed_until, 0)) END, lease_until FROM schedules"""
 
 
 class World:
@@ -38,13 +40,13 @@ class World:
         self.faulty, self.loses_wake_ups = True, dice.random() < 0.4
         self.head_start = dice.choice([0, HEAD_START])
         self._slowest_commit = dice.choice([0.001, 0.001, 0.02])
-        self._faults = dice.sample(FAULTS, dice.randint(1, 5))  # a few at a time reach deeper than all at once
+        self._faults = dice.sample(FAULTS, dice.randint(1, 6))  # a few at a time reach deeper than all at once
         self._provable_deaths = dice.random() < 0.6  # as on SQLite; otherwise as on PostgreSQL
         self._locked_until = self._upset_began = self._upset_until = -math.inf
         self.troubled_rows = {}  # by schedule: "locked" by an application, or "poisoned" so that no write succeeds
         self._answers_to_lose, self._dead, self._acting = 0, [], None
         self._queue, self._order, self._names = [], itertools.count(), itertools.count(1)
-        self.counts, self.history = Counter(), sha256()
+        self.counts, self.history, self._broken = Counter(), sha256(), []
 
         self._reading, self._db = START, db
         self.editor = Editor(db) if with_spec else Unfollowed()
@@ -90,6 +92,8 @@ class World:
             self.counts["events"] += 1
             require(self.counts["events"] < MOST_EVENTS, "a worker never spins", f"at {self.tick:.3f} s")
             action()
+            if self._broken:
+                raise self._broken[0]
         self.tick = end
 
     def _read_clock(self, process=None):
@@ -119,28 +123,37 @@ class World:
             process.later(self.dice.uniform(HOP, self._slowest_commit), lambda: answered(result))
 
         def take_effect():
-            if writes and self.tick < self._locked_until:
-                return answer(self._failure(process, "store_busy"))
-            if self.tick < process.cut_off_until or "poisoned" in self._troubles_of(request).values():
-                return answer(self._failure(process, "store_error"))
+            if error := self._refusal(process, request, writes):
+                return answer(self._failure(error))
             result = self._perform(process, request)
             if self._answers_to_lose and isinstance(request, Exchange):  # it has committed, but the worker cannot know
                 self._answers_to_lose -= 1
                 self.judge.disturb(process, 3 * self.lease / 1000, harmful=True)
-                result = self._failure(process, "store_error")
+                result = self._failure(ScheduleError("store_error", "no answer"))
             if self.dice.random() < 0.05:  # so that a wake-up overtakes the answer
                 self.after(0, self._user_acts)
             return answer(result)
 
         process.later(min(wait, PATIENCE) + self.dice.uniform(HOP, self._slowest_commit), take_effect)
 
+    def serve_at_once(self, process, request):
+        """For a caller's own thread. None if the store refuses."""
+        return None if self._refusal(process, request, writes=True) else self._perform(process, request)
+
+    def _refusal(self, process, request, writes):
+        if writes and self.tick < self._locked_until:
+            return ScheduleError("store_busy", "locked")
+        if self.tick < process.cut_off_until:
+            return ScheduleError("store_error", "cut off")
+        return RuntimeError("poisoned") if "poisoned" in self._troubles_of(request).values() else None
+
     def _troubles_of(self, request):
         reports = request.reports if isinstance(request, Exchange) else ()
         return {claim: self.troubled_rows[claim.id] for claim, _ in reports if claim.id in self.troubled_rows}
 
-    def _failure(self, process, code):
+    def _failure(self, error):
         self.counts["failed commits"] += 1
-        return StoreFailed(ScheduleError(code, "simulated"))
+        return StoreFailed(error)
 
     def _perform(self, process, request):
         self._read_clock(process)
@@ -149,20 +162,42 @@ class World:
             if request.maintain:
                 self.editor.tend()
             return survey
-        locked = self._troubles_of(request)
-        passed_over = [report for report in request.reports if report[0] in locked]
-        request = request._replace(reports=[report for report in request.reports if report[0] not in locked])
+        request, passed_over = self._around_locked_rows(request)
         receipt = process.client.ask(request)
         self.judge.exchanged(process, request, receipt, self._reading)
         self.editor.exchanged(process.client, request, receipt)
         self.editor.compare_log()
         self.counts["claims"] += len(receipt.claims)
-        return receipt._replace(locked_reports=passed_over)
+        self.judge.found_locked(process, passed_over.get("locked_leases", ()))
+        return receipt._replace(**passed_over)
+
+    def _around_locked_rows(self, request):
+        """As PostgreSQL would: returns what is left of the request, and what its receipt says of the rest."""
+        locked = {id for id, trouble in self.troubled_rows.items() if trouble == "locked"}
+        if not locked:
+            return request, {}
+        rows = [row for row in self.sql(_TIMERS) if row[0] in locked and row[1] in request.queues]
+        expired = {id for id, _, _, until in rows if request.takeover and until and until <= self._reading}
+        passed_over = {
+            "locked_reports": [report for report in request.reports if report[0].id in locked],
+            "locked_renewals": any(claim.id in locked for claim in request.renew or ()),
+            "locked_work": any(ready and ready <= self._reading for _, _, ready, _ in rows) and request.free > 0,
+            "locked_leases": expired,
+        }
+        return request._replace(
+            reports=[report for report in request.reports if report[0].id not in locked],
+            renew=request.renew and [claim for claim in request.renew if claim.id not in locked],
+            takeover=request.takeover and request.takeover._replace(spare={*request.takeover.spare, *locked}),
+            busy={*request.busy, *locked},
+        ), passed_over
 
     def _hear(self, event):
         self.history.update(repr((*event[:-1], sorted(event.details.items()))).encode())
         self.editor.heard.append(event)
-        self.judge.hear(event)
+        try:
+            self.judge.hear(event)
+        except Exception as error:  # the library would only log what a hook raises
+            self._broken.append(error)
 
     def _announce(self, wake):
         others = [process for process in self.processes if process is not self._acting]
@@ -206,6 +241,10 @@ class World:
     def exited(self, process):
         self.judge.exited(process)
         self._remove(process)
+
+    @property
+    def taker(self):
+        return self._acting.name
 
     def taker_was_not_watching(self):
         """A worker that started during an upset, or just after it, cannot know of it."""
@@ -256,9 +295,24 @@ class World:
             if self.troubled_rows[claim.id] == "poisoned" and len(process.running) > 1:
                 process.finish_everything()  # so that its outcome shares a write with others
 
+    def lock_waiting_rows(self, _):
+        for id in [id for id, _, ready, _ in self.sql(_TIMERS) if ready and id not in self.troubled_rows][-2:]:
+            self.troubled_rows[id] = "locked"
+            self.after(self._a_while(), lambda id=id: self._untrouble(id))
+
+    def hold(self, process):
+        """It claims no more for a while, as when it only sweeps."""
+        process.later(0, process.hold)
+        process.later(self.dice.uniform(0, 2 * self.poll), process.sweep)
+        process.later(self._a_while(), process.start)
+
+    def sweep(self, process):
+        for _ in range(3):
+            process.later(self.dice.uniform(0, self.poll), process.sweep)
+
     def _untrouble(self, id):
         if self.troubled_rows.pop(id, None):
-            self.judge.excuse_outcomes_of(id)
+            self.judge.row_is_free(id)
 
     def lose_an_answer(self, _):
         self._answers_to_lose += 1
@@ -309,6 +363,7 @@ class World:
         for process in self.processes:
             process.skew, process.cut_off_until = 0, -math.inf
             process.finish_everything()
+            process.later(0, process.start)
         self.run_for(self.poll)
         ((latest,),) = self.sql(
             "SELECT max(max(scheduled_at, coalesce(delayed_until, 0), coalesce(lease_until, 0))) FROM schedules"
