@@ -15,7 +15,7 @@ OLDEST_DJANGO := $(abspath $(COMPAT))/oldest-django
 # The tests start hundreds of Pythons, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-web test full deep compat compat-oldest compat-newest compat-django lint bench bench-web
+.PHONY: demo demo-web test full deep mutants compat compat-oldest compat-newest compat-django lint bench bench-web
 
 demo: $(VENV)/.plain  ## watch one worker take over another's job
 	@$(BIN)/python docs/examples/demo.py
@@ -26,11 +26,14 @@ demo-web: $(VENV)/.web  ## open the dashboard on a sample store, with a real wor
 test: $(VENV)/.dev  ## the seeded suites: under five minutes
 	$(BIN)/python $(PYTEST) $(QUICK)
 
-full: $(VENV)/.dev  ## what is too slow for `make test`: planted bugs, packaging, web servers, large drains
+full: $(VENV)/.mutants  ## what is too slow for `make test`: planted bugs, packaging, web servers, large drains
 	$(BIN)/python $(PYTEST) -m slow
 
 deep: $(VENV)/.dev  ## the long run, with fresh random seeds
 	$(BIN)/python $(PYTEST) -m "not slow" --deep --timeout 7200
+
+mutants: $(VENV)/.mutants  ## see which small changes to the rules and the worker core the checks notice
+	$(BIN)/python -m fuzz.mutants $(ARGS)
 
 compat: compat-oldest compat-newest compat-django  ## the seeded suites on the lowest declared dependencies, and on the newest of all
 
@@ -62,7 +65,7 @@ $(VENV)/.plain: pyproject.toml | $(BIN)/python
 	$(BIN)/python $(PIP) -e .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench $(VENV)/.web: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.dev $(VENV)/.mutants $(VENV)/.bench $(VENV)/.web: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python $(PIP) -e ".[$*]"
 	@touch $@ $(VENV)/.plain
 

@@ -4,7 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
-FOR_DEVELOPERS = {"dev", "bench"}
+FOR_DEVELOPERS = {"dev", "bench", "mutants"}
 
 
 def floors(project):
