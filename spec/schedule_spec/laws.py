@@ -276,5 +276,12 @@ def run_now_brings_a_run_at_once(before: Schedule, kind: str, after: Schedule, n
 
 
 @law
+def timers_are_in_order(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
+    """No delay ends before it begins. Under a lease, no occurrence but the one in flight counts as tried."""
+    forwards = after.delay is None or after.delay.since <= after.delay.until
+    return forwards and (after.lease is None or after.tried_at in (None, after.occurrence_at))
+
+
+@law
 def every_schedule_is_sound(before: Schedule, kind: str, after: Schedule, now: int, c: Constants) -> bool:
     return sound(after)

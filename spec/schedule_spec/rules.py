@@ -242,6 +242,8 @@ def release(s: Schedule, holder_is_dead: bool, wait: int | None, now: int, c: Co
 
 def notice_rewind(s: Schedule, now: int, c: Constants) -> Step | None:
     """Undo what a clock that was ahead has done to this schedule."""
+    if s.status in FINISHED:
+        return None
     step = None
     # A timer that was set in what is now the future lasts its own length from now.
     if s.lease is not None and s.lease.since > now:
@@ -249,7 +251,7 @@ def notice_rewind(s: Schedule, now: int, c: Constants) -> Step | None:
         step = Step(UNLOGGED, s._replace(lease=lease))
     if s.delay is not None and s.delay.since > now:
         step = Step("rewind", s._replace(delay=Delay(now, now + s.delay.until - s.delay.since)))
-    if s.high_water is not None and s.high_water - now > c.correction and s.status not in FINISHED:
+    if s.high_water is not None and s.high_water - now > c.correction:
         for stretch in s.stretches:
             if stretch.start <= now < stretch.end:
                 s = (s if step is None else step.schedule)._replace(

@@ -48,7 +48,7 @@ def test_every_property_holds_in_every_state(name, reached):
 def test_they_hold_in_the_deep_models_too(reached):
     states = sum(explore(model).states for model in models(deep=True))
     reached("deep model states", states)
-    assert states >= 2_000_000
+    assert states >= 5_000_000
 
 
 def test_the_models_together_reach_every_case_and_states_enough():

@@ -195,10 +195,8 @@ class Row:
     def owe(self, more: list[Occurrence]) -> None:
         """It keeps one more than `BACKLOG`, so that a claim can log where the dropped ones end."""
         if self.owing or len(more) > 1:
-            due: dict[int, Occurrence] = {}
-            for occurrence in sorted(self.owing + more):
-                due.setdefault(occurrence.at, occurrence)
-            more = list(due.values())[-BACKLOG - 1 :]
+            earliest = {occurrence.at: occurrence for occurrence in sorted(self.owing + more, reverse=True)}
+            more = sorted(earliest.values())[-BACKLOG - 1 :]
         self.owing = more
 
     # Ceasing to owe
