@@ -45,6 +45,7 @@ def test_every_property_holds_in_every_state(name, reached):
 
 
 @pytest.mark.deep
+@pytest.mark.timeout(6 * 3600)
 def test_they_hold_in_the_deep_models_too(reached):
     states = sum(explore(model).states for model in models(deep=True))
     reached("deep model states", states)
