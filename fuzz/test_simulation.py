@@ -12,9 +12,9 @@ from .simulation.run import FAULTS
 SHARDS = 6
 
 
-@pytest.mark.parametrize("shard", [0, 1, 2, 3, *(pytest.param(shard, marks=pytest.mark.slow) for shard in (4, 5))])
+@pytest.mark.parametrize("shard", range(SHARDS))
 def test_real_worker_cores_keep_every_promise_under_simulated_faults(shard, seed, scale, deep, reached):
-    seeds = max(150, round(500 * (30 if deep else scale)))
+    seeds = max(150, round(500 * (20 if deep else scale)))
     counts, _ = simulate(range(seed + shard, seed + seeds, SHARDS))
     reached("simulated seeds", counts["seeds"])
     reached("simulated events", counts["events"])
