@@ -191,15 +191,31 @@ class Differential(RuleBasedStateMachine):
         own = registry in self.pair.workers and pick not in (4, 11)
         self.pair.report(self.pair.workers.index(registry) if own else other, verb, record)
 
-    @precondition(lambda self: self.pair.claims)
-    @rule(verb=choice("complete", "retry", "renew"), taker=workers)
-    def speak_after_a_takeover(self, verb, taker):
+    @rule(worker=workers, verb=choice("complete", "retry", "renew"), taker=choice(None, None, 0, 1))
+    def speak_after_a_takeover(self, worker, verb, taker):
         """The taker may be the old holder itself, which only the token tells apart."""
-        registry, record = self.pair.claims[-1]
-        if registry in self.pair.workers:
+        if record := self.claim_a_new_one(worker):
             self.pair.now += self.pair.lease
-            self.pair.claim(taker, 5)
-            self.pair.report(self.pair.workers.index(registry), verb, record)
+            self.pair.claim(worker if taker is None else taker, 5)
+            self.pair.report(worker, verb, record)
+
+    @rule(worker=workers, verb=choice("overrun", *DRIVERS_OWN))
+    def speak_for_another_worker(self, worker, verb):
+        if record := self.claim_a_new_one(worker):
+            self.pair.report((worker + 1) % 3, verb, record)
+
+    def claim_a_new_one(self, worker):
+        self.pair.create(self.pair.acting(worker), {"prompt": "a", "after": 0})
+        before = len(self.pair.claims)
+        self.pair.claim(worker, 5)
+        return self.pair.claims[-1][1] if len(self.pair.claims) > before else None
+
+    @rule(worker=workers, more=catching_up, length=choice(299_999, 300_000, HOUR))
+    def pause_for_a_while(self, worker, more, length):
+        self.pair.create(self.pair.acting(worker), {"prompt": "a", "every": 300_000, **more})
+        self.pair.control(self.pair.acting(worker), "pause", self.name(0))
+        self.pair.now += length
+        self.pair.control(self.pair.acting(worker), "resume", self.name(0))
 
     @rule(worker=workers, crashed=choice(True, True, False))
     def restart(self, worker, crashed):

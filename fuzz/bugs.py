@@ -135,8 +135,8 @@ BUGS = [
     # In the library's rules
     Bug("dispatch before execute", SHELL, "        try:\n            outcome = copy_context()",
         "        self._client.report(claim, Completed())\n        try:\n            outcome = copy_context()", MACHINE),
-    Bug("a live worker is taken for dead", "impl/schedule_core/_db/sqlite/presence.py", "os.write(pipe, message)",
-        "dead.append(worker)", MACHINE),
+    Bug("a live worker is taken for dead", "impl/schedule_core/_db/sqlite/presence.py", "                return False",
+        "                return True", MACHINE),
     Bug("a cancelled row keeps its lease", RULES, "    row.end_lease()\n    row.delayed_until = row.gave_up_at",
         "    row.delayed_until = row.gave_up_at", GRAPH),
     Bug("a drifting anchor", ROW, "timing.following(first, max(newest, twin))", "timing.following(now, now)", DISORDER,
