@@ -103,15 +103,16 @@ class Bench:
 
     def crowds(self):
         print("\n| at a light load | CPU for a job | without the crowd | ratio |\n|---|---|---|---|")
-        for measure, function, size, least in (
+        for measure, function, size, least, *more in (
             ("A worker that serves 500 queues", "crowds.queues", 500, 1),
             ("32 workers on one file", "crowds.workers", 32, 1),
+            ("The same, for work that is set for later", "crowds.workers", 32, 1, 0.01),
             ("10,000 coroutines in flight", "crowds.coroutines", 10_000, 0),
         ):
             costs = in_turn(
                 self.rounds,
-                crowded=lambda f=function, n=size: fresh(f, self.new(), n),
-                alone=lambda f=function, n=least: fresh(f, self.new(), n),
+                crowded=lambda f=function, n=size, m=more: fresh(f, self.new(), n, *m),
+                alone=lambda f=function, n=least, m=more: fresh(f, self.new(), n, *m),
             )
             ratio = costs["crowded"] / costs["alone"]
             cells(measure, *(f"{figure(cost)} ms" for cost in costs.values()), f"{figure(ratio)}x")

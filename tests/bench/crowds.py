@@ -1,4 +1,4 @@
-"""What one job costs, in milliseconds of CPU, beside many queues, workers or runs. Each job is created as it is due."""
+"""What one job costs, in milliseconds of CPU, beside many queues, workers or runs."""
 
 import asyncio
 import json
@@ -15,12 +15,12 @@ from .harness import PAYLOAD, Tally
 JOBS, SPACING = 200, 0.02
 
 
-def produce(db):
+def produce(db, after=0):
     with ScheduleRegistry(db) as registry:
         for _ in range(JOBS):
-            registry.create("work", after=0, payload=PAYLOAD)
+            registry.create("work", after=after, payload=PAYLOAD)
             time.sleep(SPACING)
-        while registry.list(status="overdue", queue="default", limit=1):
+        while registry.list(queue="default", limit=1):
             time.sleep(SPACING)
 
 
@@ -73,14 +73,14 @@ def one_of_many(db):
         return len(tally.calls), time.process_time() - began
 
 
-def workers(db, count):
+def workers(db, count, after=0):
     ScheduleRegistry(db).dispose()
     fleet = [harness.launch("crowds.one_of_many", db, stdin=subprocess.PIPE) for _ in range(count)]
     for worker in fleet:
         worker.stdout.readline()
     for worker in fleet:
         os.write(worker.stdin.fileno(), b"\n")
-    harness.fresh("crowds.produce", db)
+    harness.fresh("crowds.produce", db, after)
     for worker in fleet:  # all at once, so that none idles while another shuts down
         worker.stdin.close()
     shares = [json.loads(worker.stdout.read()) for worker in fleet]
