@@ -60,7 +60,7 @@ def a_worker_takes_only_what_it_asked_for(t: Transition, claim: Claim) -> bool:
     if not t.changes:
         return True
     now, taken = t.before.now, [change for change in t.changes if change.kind == "claim"]
-    waited = [(change.before.ready_at, change.id) for change in taken if change.before]
+    waited: list[tuple[int, int]] = []
     for id, kind, before, after in t.changes:
         if before is None or id in claim.busy:
             return False
@@ -71,6 +71,9 @@ def a_worker_takes_only_what_it_asked_for(t: Transition, claim: Claim) -> bool:
             lease = Lease(claim.worker, now, now + claim.length, after.terms.queue) if kind == "claim" else None
             given = after.lease and after.lease._replace(unconfirmed=False)
             asked = after.terms.queue in claim.queues and claim.only in (None, id) and given == lease
+            moved_up = waited and waited[-1][1] == id and before.ready_at < waited[-1][0]  # a miss ended its delay
+            if not moved_up:
+                waited.append((before.ready_at, id))
         if not asked:
             return False
     return len(taken) <= claim.limit + claim.ahead and waited == sorted(waited)
