@@ -31,3 +31,18 @@ def test_the_spec_and_the_library_agree_after_every_step(size, store, scratch_db
         run_state_machine_as_test(machine, settings=settings(max_examples=20 if whole else 4, stateful_step_count=100))
     reached(f"differential steps compared on {store}", seen["compared steps"])
     assert [case for case in cases if not seen[case]] == []
+
+
+def test_they_agree_on_a_late_word_from_the_last_occurrence(db):
+    """Only the token tells two untroubled claims of one worker apart. The machine seldom comes this way by chance."""
+    machine = Differential(db, seen := Counter())
+    try:
+        machine.begin(many=[{"prompt": "a", "every": 300_000}])
+        for _ in range(2):
+            machine.move_clock(by=300_000)
+            machine.claim(worker=0, limit=1)
+            machine.pair.report(0, "complete", machine.pair.claims[0][1])
+            machine.they_agree()
+    finally:
+        machine.teardown()
+    assert (seen["claim"], seen["dispatch"], seen["refused report"]) == (2, 1, 1)
