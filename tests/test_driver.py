@@ -56,7 +56,10 @@ def test_runs_that_are_under_way_in_a_crash_can_no_longer_be_missed(db, host, cl
     clock.advance(1)
     registry.start()
     eventually(lambda: len(host.calls) == 3 and not sql(db, "SELECT id FROM schedules WHERE unconfirmed = 1"))
-    assert [rec.id for rec in registries(db, now=lambda: clock() + 2 * HOUR).claim(3)] == ids
+    successor, taken = registries(db, now=lambda: clock() + 2 * HOUR), []
+    # The holder is not really dead, and on PostgreSQL a claim passes over rows while it looks at them.
+    eventually(lambda: taken.extend(successor.claim(3)) or len(taken) == 3)
+    assert sorted(rec.id for rec in taken) == ids
 
 
 def test_nor_can_one_that_a_sweep_has_started_beside_other_work(db, host, clock, registries):
